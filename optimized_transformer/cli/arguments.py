@@ -1,0 +1,129 @@
+"""The commands and their options. This imports nothing heavy, so that `--help` is quick."""
+
+import argparse
+from pathlib import Path
+from typing import Any, NoReturn
+
+from optimized_transformer import __version__
+
+
+class Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"error: {message} (see {self.prog} --help)\n")
+
+    def path(self, flag: str, metavar: str, help: str, **options: Any) -> None:
+        self.add_argument(flag, type=Path, metavar=metavar, help=help, **options)
+
+    def settings(self, example: str) -> None:
+        self.add_argument(
+            "--set",
+            action="append",
+            default=[],
+            metavar="KEY=VALUE",
+            help=f"change a setting, such as {example}; may be repeated",
+        )
+
+    def encoding(self) -> None:
+        self.add_argument("--encoding", default="utf-8", metavar="NAME", help="of the input files")
+
+    def model(self) -> None:
+        self.path("--model", "RUN", "a run folder", required=True)
+
+    def corpus_files(self) -> None:
+        many = {"action": "extend", "nargs": "+", "default": []}
+        self.path("--source", "FILE", "training sentences, one a line; plain or .gz", **many)
+        self.path("--target", "FILE", "their translations, a file for each --source", **many)
+        self.path("--tsv", "FILE", "training pairs, tab-separated", **many)
+        self.path("--jsonl", "FILE", "training pairs, as JSON Lines", **many)
+        self.add_argument("--source-lang", metavar="CODE", help="such as zh")
+        self.add_argument("--target-lang", metavar="CODE", help="such as en")
+        self.path("--dev-source", "FILE", "without it, a dev set is split off")
+        self.path("--dev-target", "FILE", "the references of --dev-source")
+        self.add_argument(
+            "--test",
+            nargs=3,
+            action="append",
+            default=[],
+            metavar=("NAME", "SOURCE", "TARGET"),
+            help="a test set; may be repeated",
+        )
+        self.encoding()
+        self.add_argument("--target-encoding", metavar="NAME", help="if the target files differ")
+
+
+def build_parser() -> Parser:
+    parser = Parser(prog="optimized-transformer", description="Neural machine translation.")
+    parser.add_argument("--version", action="version", version=__version__)
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(name: str, summary: str) -> Parser:
+        return commands.add_parser(name, help=summary, description=summary)
+
+    prepare = command("prepare", "Clean parallel text, learn BPE and write TFRecords.")
+    prepare.add_argument("--corpus", choices=["tatoeba"], help="the built-in corpus")
+    prepare.corpus_files()
+    prepare.path("--vocabulary-from", "RUN", "reuse a run's vocabulary, to fine-tune it")
+    prepare.settings("target_vocabulary=8000")
+    prepare.path("--out", "DATA", "the folder to create", required=True)
+
+    train = command("train", "Train a model, or go on with an unfinished run.")
+    train.path("--data", "DATA", "a folder from prepare", required=True)
+    train.path("--out", "RUN", "the run folder", required=True)
+    train.add_argument(
+        "--preset",
+        help="optimized (default), transformer, bilstm, sparsemax, rnnsearch, convs2s, rnn or best",
+    )
+    train.add_argument("--size", help="tiny, small, base or big; by default chosen by corpus size")
+    train.add_argument("--steps", type=int, metavar="N", help="the number of updates")
+    train.path("--config", "FILE", "settings, as TOML")
+    train.settings("model.dropout=0.2")
+    train.path("--init-from", "RUN", "fine-tune this run's model")
+
+    translate = command("translate", "Translate lines of text.")
+    translate.model()
+    translate.path("--input", "FILE", "default: standard input")
+    translate.path("--output", "FILE", "default: standard output")
+    translate.add_argument("--beam-size", type=int, metavar="N", help="default: 5")
+    translate.add_argument("--batch-size", type=int, metavar="N", help="default: 32")
+    translate.add_argument("--n-best", type=int, default=1, metavar="N", help="results a line")
+    translate.add_argument("--format", choices=["text", "jsonl"], default="text")
+    translate.add_argument("--no-split", action="store_true", help="each line is one sentence")
+    translate.settings("no_repeat_ngram=3")
+    translate.encoding()
+
+    evaluate = command("evaluate", "Score translations with sacreBLEU.")
+    evaluate.path("--hypotheses", "FILE", "the translations", required=True)
+    evaluate.path("--references", "FILE", "one or more", required=True, action="extend", nargs="+")
+    evaluate.add_argument(
+        "--target-lang", required=True, metavar="CODE", help="picks the tokeniser"
+    )
+    evaluate.path("--baseline", "FILE", "a second system, for a paired bootstrap test")
+    evaluate.add_argument("--ter", action="store_true", help="also compute TER, which is slow")
+    evaluate.add_argument("--json", action="store_true", help="print one JSON object")
+    evaluate.encoding()
+
+    score = command("score", "Print the model's log-probability of each given pair.")
+    score.model()
+    score.path("--source", "FILE", "sentences, one a line", required=True)
+    score.path("--target", "FILE", "their translations", required=True)
+    score.encoding()
+
+    attention = command("attention", "Plot the attention over one sentence.")
+    attention.model()
+    attention.add_argument("--text", required=True, help="the sentence")
+    attention.path("--out", "FILE", "a .png, .svg or .pdf file", required=True)
+
+    export = command("export", "Write a SavedModel, text in and text out.")
+    export.model()
+    export.path("--out", "DIR", "gets the next numbered version, from DIR/1", required=True)
+    export.add_argument("--int8", action="store_true", help="store the weights in 8 bits")
+    export.add_argument("--ids-only", action="store_true", help="needs no tensorflow-text")
+    export.settings("beam_size=1")
+
+    marian = command("import-marian", "Turn a Hugging Face Marian model into a run.")
+    marian.add_argument("name", metavar="NAME_OR_FOLDER", help="such as Helsinki-NLP/opus-mt-zh-en")
+    marian.path("--out", "RUN", "the run folder to create", required=True)
+    marian.add_argument("--source-lang", metavar="CODE", help="default: the model's own")
+    marian.add_argument("--target-lang", metavar="CODE", help="default: the model's own")
+    marian.add_argument("--target-token", metavar="NAME", help="for a multi-target model: cmn_Hans")
+    return parser

@@ -1,0 +1,139 @@
+"""The input and output of `translate`: files, pipes and terminals."""
+
+import contextlib
+import json
+import logging
+import queue
+import sys
+import threading
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+from tqdm import tqdm
+
+from optimized_transformer.errors import UserError
+from optimized_transformer.storage import atomic_file
+from optimized_transformer.text.lines import CHUNK_LINES, chunks, read_lines
+
+if TYPE_CHECKING:
+    from optimized_transformer.translator import Translation
+
+logger = logging.getLogger(__name__)
+
+_PAUSE_SECONDS = 0.02
+_MAX_WARNINGS = 10
+_WARNINGS = {
+    "truncated": "the translation was stopped at its length limit",
+    "divided": "a sentence was too long, and was translated in parts",
+}
+
+
+def refuse_overwrite(source: Path | None, output: Path | None) -> None:
+    if source and output and output.is_file() and source.samefile(output):
+        raise UserError(f"--output would overwrite the input, {source}")
+
+
+class Input:
+    def __init__(self, path: Path | None, encoding: str):
+        self._path, self._encoding = None if str(path) == "-" else path, encoding
+        self.total = None
+        if self._path and (self._path.is_file() or not self._path.exists()):
+            self.total = sum(1 for _ in self._lines())  # Finds a bad line before any work.
+
+    def _lines(self) -> Iterator[str]:
+        return read_lines(self._path, self._encoding)
+
+    def batches(self) -> Iterator[list[str]]:
+        """Lines in groups. From a pipe or terminal, a group ends when no more lines are ready."""
+        if self.total is not None:
+            yield from chunks(self._lines())
+            return
+        ready: queue.Queue[str | Exception | None] = queue.Queue(CHUNK_LINES // 8)
+
+        def read() -> None:
+            try:
+                for line in self._lines():
+                    ready.put(line)
+                ready.put(None)
+            except Exception as error:  # Raised again below, in the main thread.
+                ready.put(error)
+
+        def burst() -> Iterator[str]:
+            nonlocal item
+            with contextlib.suppress(queue.Empty):
+                while isinstance(item, str):
+                    yield item
+                    item = ready.get(timeout=_PAUSE_SECONDS)
+
+        threading.Thread(target=read, daemon=True).start()
+        item: str | Exception | None = ""
+        while isinstance(item, str):
+            item = ready.get()
+            yield from chunks(burst())
+        if item:
+            raise item
+
+
+class Output(contextlib.ExitStack):
+    """Writes results, with a progress bar. A file appears only once it is whole."""
+
+    def __init__(self, path: Path | None, total: int | None, as_json: bool, n_best: int):
+        super().__init__()
+        self._path, self._total = None if str(path) == "-" else path, total
+        self._as_json, self._n_best = as_json, n_best
+        self._lines = self._warnings = 0
+
+    def __enter__(self) -> Self:
+        path = self._path
+        if path is None:
+            self._file = sys.stdout.buffer
+        elif path.exists() and not path.is_file():  # A device or a pipe cannot be replaced.
+            self._file = self.enter_context(path.open("wb"))
+        elif not path.resolve().parent.is_dir():
+            raise UserError(f"{path.parent} is not a folder")
+        else:
+            self._file = self.enter_context(atomic_file(path.resolve()))  # type: ignore[arg-type]
+        hidden = self._file.isatty() or (self._total is None and sys.stdin.isatty())
+        self._bar = self.enter_context(
+            tqdm(total=self._total, unit=" lines", disable=hidden or None)
+        )
+        return self
+
+    def write(self, results: Iterable["Translation"]) -> None:
+        for result in results:
+            self._lines += 1
+            self._file.write(self._format(result).encode() + b"\n")
+            self._warn(result)
+            self._bar.update()
+        self._file.flush()
+
+    def _format(self, result: "Translation") -> str:
+        if self._as_json:
+            return _as_json(result)
+        if self._n_best == 1:
+            return result.text
+        return "\n".join(f"{self._lines}\t{h.score:.4f}\t{h.text}" for h in result.n_best)
+
+    def _warn(self, result: "Translation") -> None:
+        for flag in sorted(_WARNINGS.keys() & set(result.flags)):
+            self._warnings += 1
+            if self._warnings <= _MAX_WARNINGS:
+                logger.warning("line %d: %s", self._lines, _WARNINGS[flag])
+            elif self._warnings == _MAX_WARNINGS + 1:
+                logger.warning("More lines are flagged; --format jsonl shows every flag.")
+
+
+def _as_json(result: "Translation") -> str:
+    record: dict[str, Any] = {
+        "source": result.source,
+        "translation": result.text,
+        "score": result.score,
+        "n_best": [{"translation": text, "score": score} for text, score in result.n_best],
+        "alignment": result.alignment,
+        "segments": result.segments,
+        "flags": result.flags,
+    }
+    # Some readers end a line at these, and JSON leaves them bare.
+    escapes = {code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029)}
+    return json.dumps(record, ensure_ascii=False).translate(escapes)

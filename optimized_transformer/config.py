@@ -1,0 +1,188 @@
+"""Typed, validated settings. `docs/settings.md` describes each one."""
+
+import difflib
+import tomllib
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self, TypeVar
+
+import pydantic
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+
+from optimized_transformer.errors import UserError
+
+MAX_TOKENS = 512
+"""The longest sentence, in subword tokens, that any setting may ask for."""
+
+Rate = Annotated[float, Field(ge=0, lt=1)]
+Length = Annotated[int, Field(ge=8, le=MAX_TOKENS)]
+Seed = Annotated[int, Field(ge=0, lt=2**31)]
+Normalizer = Literal["softmax", "entmax15", "sparsemax"] | Annotated[float, Field(ge=1, le=2)]
+
+
+class Section(pydantic.BaseModel):
+    model_config = pydantic.ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    def flat(self) -> dict[str, Any]:
+        """Every value by its dotted name."""
+        return flatten(self.model_dump())
+
+
+class DataSettings(Section):
+    source_vocabulary: NonNegativeInt = 0
+    target_vocabulary: NonNegativeInt = 0
+    joint_vocabulary: bool = False
+    vocabulary_sample: PositiveInt = 500_000
+    lowercase: bool = False
+    max_length: Length = 128
+    max_length_ratio: Annotated[float, Field(ge=1)] = 9.0
+    dev_size: PositiveInt = 2000
+    shard_size: PositiveInt = 200_000
+    seed: Seed = 1
+
+
+class ModelSettings(Section):
+    architecture: Literal["transformer", "rnnsearch", "convs2s", "rnn"] = "transformer"
+    width: PositiveInt = 512
+    embedding_width: PositiveInt = 512
+    encoder_layers: PositiveInt = 6
+    decoder_layers: PositiveInt = 6
+    heads: PositiveInt = 8
+    feed_forward_width: PositiveInt = 2048
+    kernel_size: PositiveInt = 3
+    dropout: Rate = 0.1
+    attention_dropout: Rate = 0.0
+    source_positions: Literal["sinusoid", "bilstm", "bilstm_residual"] = "sinusoid"
+    target_positions: Literal["sinusoid", "lstm", "lstm_residual"] = "sinusoid"
+    interleaved_sinusoids: bool = True
+    norm: Literal["post", "pre"] = "post"
+    activation: Literal["relu", "gelu", "silu"] = "relu"
+    share_embeddings: bool = False
+    output_bias: bool = False
+    encoder_attention: Normalizer = "softmax"
+    decoder_attention: Normalizer = "softmax"
+    cross_attention: Normalizer = "softmax"
+    output: Normalizer = "softmax"
+    sparse_attention_scale: PositiveFloat = 0.25
+    sparse_output_scale: PositiveFloat = 0.2
+
+    @pydantic.field_validator("target_positions", mode="before")
+    @classmethod
+    def _causal(cls, value: object) -> object:
+        if str(value).startswith("bilstm"):
+            raise ValueError("a BiLSTM would read the word to be predicted; use lstm")
+        return value
+
+    @pydantic.model_validator(mode="after")
+    def _fits(self) -> Self:
+        if self.architecture == "transformer" and self.width % self.heads:
+            raise ValueError(f"{self.heads} heads do not divide width {self.width}")
+        if self.width % 2:
+            raise ValueError(f"width must be even, got {self.width}")
+        if self.kernel_size % 2 == 0:
+            raise ValueError(f"kernel_size must be odd, got {self.kernel_size}")
+        if self.architecture == "rnn" and self.encoder_layers != self.decoder_layers:
+            raise ValueError("rnn needs as many encoder_layers as decoder_layers")
+        return self
+
+
+class TrainingSettings(Section):
+    steps: PositiveInt = 100_000
+    batch_tokens: PositiveInt = 4096
+    accumulate: PositiveInt = 1
+    buckets: Annotated[int, Field(ge=1, le=32)] = 8
+    optimizer: Literal["adam", "nesterov", "muon"] = "adam"
+    learning_rate: PositiveFloat = 3.49e-4
+    warmup_steps: NonNegativeInt = 4000
+    decay: Literal["inverse_sqrt", "linear", "cosine", "constant"] = "inverse_sqrt"
+    clip_norm: NonNegativeFloat = 1.0
+    label_smoothing: Rate = 0.1
+    sparse_label_smoothing: Rate = 0.0
+    dense_start: Rate = 0.7
+    precision: Literal["auto", "float32", "mixed_bfloat16", "mixed_float16"] = "auto"
+    seed: Seed = 1
+    validate_every: PositiveInt = 2000
+    checkpoint_every: PositiveInt = 1000
+    log_every: PositiveInt = 50
+    keep_checkpoints: PositiveInt = 5
+    average_checkpoints: NonNegativeInt = 5
+    patience: NonNegativeInt = 10
+    max_minutes: NonNegativeFloat = 0
+    profile_step: NonNegativeInt = 0
+
+
+class DecodingSettings(Section):
+    beam_size: Annotated[int, Field(ge=1, le=256)] = 5
+    batch_size: Annotated[int, Field(ge=1, le=4096)] = 32
+    length_penalty: Annotated[float, Field(ge=0, le=10)] = 1.0
+    no_repeat_ngram: Annotated[int, Field(ge=0, le=10)] = 0
+    max_source_length: Length = 256
+    max_output_ratio: Annotated[float, Field(ge=0, le=10)] = 2.0
+    max_output_extra: Annotated[int, Field(ge=1, le=MAX_TOKENS)] = 10
+
+    def check_n_best(self, n_best: int) -> None:
+        if not 1 <= n_best <= self.beam_size:
+            raise UserError(f"n-best must be from 1 to the beam size, {self.beam_size}")
+
+
+class Settings(Section):
+    """All that a run stores about how it was made and how it decodes."""
+
+    model: ModelSettings = ModelSettings()
+    training: TrainingSettings = TrainingSettings()
+    decoding: DecodingSettings = DecodingSettings()
+
+
+S = TypeVar("S", bound=Section)
+
+
+def flatten(nested: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    flat = {}
+    for key, value in nested.items():
+        flat |= (
+            flatten(value, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: value}
+        )
+    return flat
+
+
+def updated(settings: S, changes: Mapping[str, Any]) -> S:
+    """A validated copy with `changes`, whose keys are dotted names."""
+    known, values = list(settings.flat()), settings.model_dump()
+    for key, value in changes.items():
+        if key not in known:
+            by_last_word = {name.rpartition(".")[2]: name for name in known}
+            nearest = difflib.get_close_matches(key.rpartition(".")[2], by_last_word, 1, 0)[0]
+            raise UserError(f"unknown setting {key!r}; the nearest is {by_last_word[nearest]!r}")
+        section, _, name = key.rpartition(".")
+        (values[section] if section else values)[name] = value
+    try:
+        return type(settings).model_validate(values)
+    except pydantic.ValidationError as error:
+        raise UserError(f"bad setting {first_problem(error)}") from None
+
+
+def first_problem(error: pydantic.ValidationError) -> str:
+    problem = error.errors()[0]
+    name = ".".join(map(str, problem["loc"][:2]))
+    given = f" (got {problem['input']!r:.60})" if problem["type"] != "value_error" else ""
+    return f"{name}: {problem['msg'].removeprefix('Value error, ')}{given}"
+
+
+def read_changes(config_file: Path | None, assignments: Iterable[str]) -> dict[str, Any]:
+    """The changes in a TOML file, then those of `key=value` strings."""
+    changes = {}
+    if config_file:
+        try:
+            changes = flatten(tomllib.loads(config_file.read_text("utf-8-sig")))
+        except ValueError as error:
+            raise UserError(f"{config_file} is not valid UTF-8 TOML: {error}") from None
+    for assignment in assignments:
+        key, equals, value = assignment.partition("=")
+        if not equals:
+            raise UserError(f"--set takes key=value, got {assignment!r}")
+        changes[key.strip()] = value.strip()
+    return changes
+
+
+def differences(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[str]:
+    return [f"{key} was {old[key]}, now {new[key]}" for key in old if old[key] != new[key]]

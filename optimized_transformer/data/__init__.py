@@ -1,0 +1,1 @@
+"""From a corpus to TFRecords, and from those to `tf.data` batches."""

@@ -1,0 +1,13 @@
+"""The endings that the command line reports in one line."""
+
+
+class UserError(ValueError):
+    """Bad input or settings. The command line prints the message as one line."""
+
+
+class Interrupted(Exception):
+    """Training was told to stop, and has saved a checkpoint."""
+
+    def __init__(self, signal: int, step: int):
+        super().__init__(f"Stopped and saved at step {step}. The same command goes on from there.")
+        self.signal = signal

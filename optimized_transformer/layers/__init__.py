@@ -1,0 +1,25 @@
+"""Keras layers. Importing this module registers all that a saved `.keras` model needs."""
+
+from optimized_transformer import losses, metrics  # noqa: F401
+from optimized_transformer.layers.attention import MultiHeadAttention
+from optimized_transformer.layers.blocks import DecoderBlock, EncoderBlock
+from optimized_transformer.layers.embedding import TiedEmbedding
+from optimized_transformer.layers.normalizers import Entmax, Entmax15, Sparsemax
+from optimized_transformer.layers.positions import (
+    BiLSTMPositionEncoding,
+    CausalLSTMPositionEncoding,
+    SinusoidalPositionEncoding,
+)
+
+__all__ = [
+    "BiLSTMPositionEncoding",
+    "CausalLSTMPositionEncoding",
+    "DecoderBlock",
+    "EncoderBlock",
+    "Entmax",
+    "Entmax15",
+    "MultiHeadAttention",
+    "SinusoidalPositionEncoding",
+    "Sparsemax",
+    "TiedEmbedding",
+]

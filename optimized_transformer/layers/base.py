@@ -1,0 +1,40 @@
+"""What this package's layers share."""
+
+from typing import Any, TypeAlias
+
+import keras
+
+Shape: TypeAlias = tuple[int | None, ...]
+
+
+def built(layer: keras.Layer, width: int) -> keras.Layer:
+    """Builds a layer for sequences [batch, time, width], without tracing it."""
+    layer.build((None, None, width))
+    return layer
+
+
+def feature_width(shape: Shape) -> int:
+    if shape[-1] is None:
+        raise ValueError(f"The last dimension of the input must be known, got {shape}")
+    return shape[-1]
+
+
+class Layer(keras.Layer):
+    """Passes masks on, keeps its input's shape, and saves the attributes in `arguments`."""
+
+    arguments: tuple[str, ...] = ()
+
+    def __init__(self, **kwargs: Any):
+        super().__init__(**kwargs)
+        self.supports_masking = True
+
+    def compute_output_shape(self, input_shape: Shape) -> Shape:
+        return input_shape
+
+    def get_config(self) -> dict[str, Any]:
+        own = {name: getattr(self, name) for name in self.arguments}
+        return keras.Layer.get_config(self) | own
+
+    def dense(self, name: str, inputs: int, units: int, **kwargs: Any) -> keras.Layer:
+        dense = keras.layers.Dense(units, name=name, dtype=self.dtype_policy, **kwargs)
+        return built(dense, inputs)

@@ -1,0 +1,195 @@
+"""The Transformer's encoder and decoder blocks."""
+
+from collections.abc import Callable
+from typing import Any
+
+import keras
+from keras import ops
+
+from optimized_transformer.layers.attention import (
+    KeysAndValues,
+    MultiHeadAttention,
+    all_of,
+    attention_spec,
+    causal_mask,
+    key_mask_of,
+)
+from optimized_transformer.layers.base import Layer, Shape, built, feature_width
+from optimized_transformer.layers.dropout import Dropout
+from optimized_transformer.ops import Normalizer, Tensor, alpha_of, serializable
+
+
+def layer_norm(name: str, width: int, dtype: Any) -> keras.Layer:
+    return built(keras.layers.LayerNormalization(epsilon=1e-5, name=name, dtype=dtype), width)
+
+
+class _Block(Layer):
+    arguments: tuple[str, ...] = (
+        "num_heads",
+        "feed_forward_width",
+        "dropout",
+        "attention_dropout",
+        "normalizer",
+        "sparse_score_scale",
+        "norm_first",
+        "activation",
+    )
+
+    def __init__(
+        self,
+        num_heads: int,
+        feed_forward_width: int,
+        dropout: float = 0.1,
+        attention_dropout: float = 0.0,
+        normalizer: Normalizer = "softmax",
+        sparse_score_scale: float = 0.25,
+        norm_first: bool = False,
+        activation: str = "relu",
+        **kwargs: Any,
+    ):
+        super().__init__(**kwargs)
+        self.num_heads, self.feed_forward_width = num_heads, feed_forward_width
+        self.dropout, self.attention_dropout = dropout, attention_dropout
+        self.normalizer, self.sparse_score_scale = normalizer, sparse_score_scale
+        self.norm_first, self.activation = norm_first, activation
+        self.self_attention = self._attention("self_attention", normalizer)
+        self.drop = Dropout(dropout, dtype=self.dtype_policy)
+
+    def _attention(self, name: str, normalizer: Normalizer) -> MultiHeadAttention:
+        return MultiHeadAttention(
+            self.num_heads,
+            dropout=self.attention_dropout,
+            normalizer=normalizer,
+            score_scale=1.0 if alpha_of(normalizer) == 1 else self.sparse_score_scale,
+            name=name,
+            dtype=self.dtype_policy,
+        )
+
+    def _build_shared(self, shape: Shape) -> None:
+        width, inner = feature_width(shape), self.feed_forward_width
+        self.self_attention.build(shape)
+        self.self_norm = layer_norm("self_norm", width, self.dtype_policy)
+        self.expand = self.dense("expand", width, inner, activation=self.activation)
+        self.contract = self.dense("contract", inner, width)
+        self.feed_forward_norm = layer_norm("feed_forward_norm", width, self.dtype_policy)
+
+    def _add_and_norm(
+        self, sublayer: Callable[[Tensor], Any], norm: keras.Layer, inputs: Tensor, training: bool
+    ) -> tuple[Tensor, Any]:
+        """LayerNorm(x + Sublayer(x)), or its pre-norm form, and the sublayer's second result."""
+        change, extra = sublayer(norm(inputs) if self.norm_first else inputs)
+        outputs = inputs + self.drop(change, training=training)
+        return outputs if self.norm_first else norm(outputs), extra
+
+    def _feed_forward(self, inputs: Tensor, training: bool) -> Tensor:
+        """FFN(x) = ReLU(x W1 + b1) W2 + b2, with its residual and norm."""
+        return self._add_and_norm(
+            lambda x: (self.contract(self.expand(x)), None),
+            self.feed_forward_norm,
+            inputs,
+            training,
+        )[0]
+
+
+@serializable
+class EncoderBlock(_Block):
+    """Self-attention, then a feed-forward network, on [batch, time, width].
+
+    Args:
+        num_heads: The number of attention heads.
+        feed_forward_width: The inner width of the feed-forward network.
+        dropout: The rate on each sublayer's output.
+        attention_dropout: The rate on the attention weights.
+        normalizer: "softmax", "entmax15", "sparsemax", or an alpha from 1 to 2.
+        sparse_score_scale: The `score_scale` of each attention that is not softmax.
+        norm_first: Pre-norm, instead of the paper's post-norm.
+        activation: The name of the feed-forward network's activation.
+    """
+
+    def build(self, input_shape: Shape) -> None:
+        self._build_shared(input_shape)
+
+    def call(self, inputs: Tensor, mask: Tensor = None, training: bool = False) -> Tensor:
+        def attend(x: Tensor) -> tuple[Tensor, Tensor]:
+            memory = self.self_attention.keys_and_values(x)
+            return self.self_attention.attend(x, memory, key_mask_of(mask), training)
+
+        hidden, _ = self._add_and_norm(attend, self.self_norm, inputs, training)
+        return self._feed_forward(hidden, training)
+
+
+@serializable
+class DecoderBlock(_Block):
+    """Causal self-attention, attention over `memory`, then a feed-forward network.
+
+    Takes the arguments of `EncoderBlock`, and `cross_normalizer` for the attention over the
+    memory, which defaults to `normalizer`.
+
+    Call arguments:
+        inputs: [batch, time, width].
+        memory: The encoder's output, [batch, source time, any width].
+        return_attention_scores: Also return the weights [batch, heads, time, source time].
+    """
+
+    arguments = (*_Block.arguments, "cross_normalizer")
+
+    def __init__(self, *args: Any, cross_normalizer: Normalizer | None = None, **kwargs: Any):
+        super().__init__(*args, **kwargs)
+        self.cross_normalizer = cross_normalizer
+        self.cross_attention = self._attention(
+            "cross_attention", cross_normalizer or self.normalizer
+        )
+
+    def build(self, inputs_shape: Shape, memory_shape: Shape) -> None:
+        self._build_shared(inputs_shape)
+        self.cross_attention.build(inputs_shape, memory_shape)
+        self.cross_norm = layer_norm("cross_norm", feature_width(inputs_shape), self.dtype_policy)
+
+    def call(
+        self,
+        inputs: Tensor,
+        memory: Tensor,
+        inputs_mask: Tensor = None,
+        memory_mask: Tensor = None,
+        return_attention_scores: bool = False,
+        training: bool = False,
+    ) -> Tensor:
+        length = ops.shape(inputs)[1]
+        mask = all_of(causal_mask(length, length), key_mask_of(inputs_mask))
+        source = self.cross_attention.keys_and_values(memory)
+        outputs, weights, _ = self.transform(
+            inputs, lambda new: new, mask, source, memory_mask, training
+        )
+        return (outputs, weights) if return_attention_scores else outputs
+
+    def transform(
+        self,
+        inputs: Tensor,
+        remember: Callable[[KeysAndValues], KeysAndValues],
+        self_mask: Tensor,
+        source: KeysAndValues,
+        source_mask: Tensor,
+        training: bool = False,
+    ) -> tuple[Tensor, Tensor, KeysAndValues]:
+        """The block itself, for whole sequences and for cached steps alike.
+
+        `remember` turns the inputs' own keys and values into all that they may attend to.
+        Returns the outputs, the weights over the source, and what `remember` gave.
+        """
+
+        def attend_to_target(x: Tensor) -> tuple[Tensor, KeysAndValues]:
+            seen = remember(self.self_attention.keys_and_values(x))
+            return self.self_attention.attend(x, seen, self_mask, training)[0], seen
+
+        def attend_to_source(x: Tensor) -> tuple[Tensor, Tensor]:
+            return self.cross_attention.attend(x, source, key_mask_of(source_mask), training)
+
+        hidden, seen = self._add_and_norm(attend_to_target, self.self_norm, inputs, training)
+        hidden, weights = self._add_and_norm(attend_to_source, self.cross_norm, hidden, training)
+        return self._feed_forward(hidden, training), weights, seen
+
+    def compute_output_shape(self, inputs_shape: Shape, memory_shape: Shape) -> Shape:  # type: ignore[override]
+        return inputs_shape
+
+    def compute_output_spec(self, inputs: Tensor, memory: Tensor, **kwargs: Any) -> Tensor:
+        return attention_spec(self, inputs, memory, kwargs.get("return_attention_scores", False))

@@ -1,0 +1,182 @@
+"""The interface that training, search and export use."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple, Self, TypeAlias
+
+import keras
+import numpy as np
+from keras import ops
+
+from optimized_transformer.config import ModelSettings
+from optimized_transformer.errors import UserError
+from optimized_transformer.layers import TiedEmbedding
+from optimized_transformer.layers.base import built
+from optimized_transformer.layers.dropout import Dropout
+from optimized_transformer.losses import fenchel_young_loss
+from optimized_transformer.ops import Tensor, alpha_of
+from optimized_transformer.search import take_rows
+from optimized_transformer.symbols import Symbols
+
+State: TypeAlias = dict[str, Any]
+"""Decoding state. Tensors under "rows" are [batch * beams, ...], and follow their beam."""
+
+
+class Memory(NamedTuple):
+    """What the decoder knows of the source."""
+
+    states: Any
+    mask: Tensor  # [batch, source length]
+
+
+class TranslationModel(keras.Model):
+    """An encoder-decoder on token ids. Sentences end in the end symbol, and then padding.
+
+    Called on (source, decoder input) it returns logits, and `compute_loss` scores those
+    against the target, so plain `compile` and `fit` train it on any backend.
+    """
+
+    has_attention = True
+
+    def __init__(self, settings: ModelSettings, source: Symbols, target: Symbols, **kwargs: Any):
+        super().__init__(**{"name": settings.architecture} | kwargs)
+        self.settings = settings
+        # Plain attributes: Keras would wrap and track a tuple.
+        object.__setattr__(self, "source", source)
+        object.__setattr__(self, "target", target)
+        self.alpha = alpha_of(settings.output)
+        self.output_scale = 1.0 if self.alpha == 1 else settings.sparse_output_scale
+        self.drop = Dropout(settings.dropout, dtype=self.dtype_policy)
+        self.create_layers()
+        self.output_bias = None
+        if settings.output_bias:
+            self.output_bias = self.add_weight((target.size,), "zeros", name="output_bias")
+        self.built = True
+
+    def create_layers(self) -> None:
+        raise NotImplementedError
+
+    def encode(self, source: Tensor, training: bool = False) -> Memory:
+        """Reads ids [batch, source length]."""
+        raise NotImplementedError
+
+    def decode_sequence(
+        self, memory: Memory, inputs: Tensor, training: bool = False
+    ) -> tuple[Tensor, Tensor | None]:
+        """Teacher forcing on ids [batch, length].
+
+        Returns hidden states [batch, length, width], and the last attention over the source,
+        [batch, heads, length, source length], or None for a model that has none.
+        """
+        raise NotImplementedError
+
+    def start(self, memory: Memory, beams: int, max_length: Tensor) -> State:
+        """The state before the first of at most `max_length` steps."""
+        raise NotImplementedError
+
+    def step(
+        self, tokens: Tensor, position: Tensor, state: State
+    ) -> tuple[Tensor, Tensor | None, State]:
+        """Reads ids [batch, beams]. Results are as in `decode_sequence`, with beams for length."""
+        raise NotImplementedError
+
+    def reorder(self, state: State, parents: Tensor) -> State:
+        """Continues each beam from the beam that `parents` [batch, beams] names."""
+        rows = keras.tree.map_structure(lambda tensor: take_rows(tensor, parents), state["rows"])
+        return state | {"rows": rows}
+
+    def project(self, hidden: Tensor) -> Tensor:
+        """Hidden states [..., width] to float32 logits [..., vocabulary]."""
+        logits = ops.cast(
+            self.target_embedding(hidden * self.output_scale, reverse=True), "float32"
+        )
+        if self.output_bias is None:
+            return logits
+        return logits + ops.cast(self.output_bias, "float32") * self.output_scale
+
+    def output_weights(self) -> list[keras.Variable]:
+        """The weights that `project` reads."""
+        return [
+            self.target_embedding.table,
+            *([] if self.output_bias is None else [self.output_bias]),
+        ]
+
+    def decoder_inputs(self, target: Tensor) -> Tensor:
+        """The target shifted right, behind the start symbol."""
+        return ops.pad(target[:, :-1], ((0, 0), (1, 0)), constant_values=self.target.start)
+
+    def call(self, inputs: tuple[Tensor, Tensor], training: bool = False) -> Tensor:
+        source, decoder_inputs = inputs
+        hidden, _ = self.decode_sequence(self.encode(source, training), decoder_inputs, training)
+        return self.project(hidden)
+
+    def compute_loss(
+        self,
+        x: Any = None,
+        y: Tensor = None,
+        y_pred: Tensor = None,
+        sample_weight: Tensor = None,
+        training: bool = True,
+    ) -> Tensor:
+        """The mean over real target tokens, unless `compile` was given a loss of its own."""
+        if getattr(self, "loss", None) is not None:
+            return super().compute_loss(x, y, y_pred, sample_weight, training)
+        weights = ops.cast(ops.not_equal(y, self.target.pad), "float32")
+        if sample_weight is not None:
+            weights *= ops.reshape(ops.cast(sample_weight, "float32"), (ops.shape(y)[0], -1))
+        losses = fenchel_young_loss(y, y_pred, self.alpha)
+        return ops.sum(losses * weights) / ops.maximum(ops.sum(weights), 1e-9)
+
+    def create_embeddings(self, width: int, **options: Any) -> None:
+        def embedding(name: str, symbols: Symbols) -> TiedEmbedding:
+            return TiedEmbedding(symbols.size, width, name=name, dtype=self.dtype_policy, **options)
+
+        self.target_embedding = embedding("target_embedding", self.target)
+        shared = self.settings.share_embeddings
+        self.source_embedding = (
+            self.target_embedding if shared else embedding("source_embedding", self.source)
+        )
+
+    def dense(self, name: str, inputs: int, units: int, **kwargs: Any) -> keras.Layer:
+        return built(
+            keras.layers.Dense(units, name=name, dtype=self.dtype_policy, **kwargs), inputs
+        )
+
+    def named_weights(self) -> dict[str, keras.Variable]:
+        """Each weight by a name that depends on the settings alone."""
+
+        def walk(layer: keras.Layer, prefix: str) -> Iterator[tuple[str, keras.Variable]]:
+            yield from ((prefix + weight.name, weight) for weight in layer._trainable_variables)
+            for child in layer._layers:
+                yield from walk(child, f"{prefix}{child.name}/")
+
+        return dict(walk(self, ""))
+
+    def assign_weights(self, arrays: Mapping[str, np.ndarray]) -> None:
+        for name, weight in self.named_weights().items():
+            array = arrays.get(name)
+            if array is None or array.shape != tuple(weight.shape):
+                raise UserError(f"the stored weights do not fit the model's settings at {name}")
+            weight.assign(array)
+
+    def get_config(self) -> dict[str, Any]:
+        return {
+            "settings": self.settings.model_dump(),
+            "source": self.source._asdict(),
+            "target": self.target._asdict(),
+            "dtype": self.dtype_policy.name,
+        }
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> Self:
+        source, target = Symbols(**config["source"]), Symbols(**config["target"])
+        return cls(ModelSettings(**config["settings"]), source, target, dtype=config["dtype"])
+
+
+def merge_beams(tensor: Tensor) -> Tensor:
+    """[batch, beams, width] -> [batch * beams, width]"""
+    return ops.reshape(tensor, (-1, tensor.shape[-1]))
+
+
+def split_beams(tensor: Tensor, beams: int) -> Tensor:
+    """[batch * beams, width] -> [batch, beams, width]"""
+    return ops.reshape(tensor, (-1, beams, tensor.shape[-1]))

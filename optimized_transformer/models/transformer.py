@@ -1,0 +1,154 @@
+"""The Transformer, with the paper's position coding and normalisers as settings."""
+
+import functools
+
+import keras
+from keras import ops
+
+from optimized_transformer import layers
+from optimized_transformer.layers.attention import KeysAndValues
+from optimized_transformer.layers.base import built
+from optimized_transformer.layers.blocks import layer_norm
+from optimized_transformer.models.base import (
+    Memory,
+    State,
+    TranslationModel,
+    merge_beams,
+    split_beams,
+)
+from optimized_transformer.ops import Tensor, serializable
+from optimized_transformer.search import take_beams
+
+
+@serializable
+class Transformer(TranslationModel):
+    """In decoding, a sentence's beams are the query positions of one attention call.
+
+    They share the source's keys and one cache of [length * beams] slots. Each beam sees its
+    ancestors' slots through a mask, so reordering beams moves that mask and never the cache.
+    """
+
+    def create_layers(self) -> None:
+        settings, width = self.settings, self.settings.width
+        self.create_embeddings(width, scale=width**0.5)
+        self.source_positions = self._position_coder("source_positions", settings.source_positions)
+        self.target_positions = self._position_coder("target_positions", settings.target_positions)
+        shared = {
+            "num_heads": settings.heads,
+            "feed_forward_width": settings.feed_forward_width,
+            "dropout": settings.dropout,
+            "attention_dropout": settings.attention_dropout,
+            "sparse_score_scale": settings.sparse_attention_scale,
+            "norm_first": settings.norm == "pre",
+            "activation": settings.activation,
+            "dtype": self.dtype_policy,
+        }
+        encoder_block = functools.partial(layers.EncoderBlock, **shared)
+        decoder_block = functools.partial(
+            layers.DecoderBlock, cross_normalizer=settings.cross_attention, **shared
+        )
+        self.encoder = [
+            built(encoder_block(normalizer=settings.encoder_attention, name=f"encoder_{i}"), width)
+            for i in range(settings.encoder_layers)
+        ]
+        self.decoder = [
+            decoder_block(normalizer=settings.decoder_attention, name=f"decoder_{i}")
+            for i in range(settings.decoder_layers)
+        ]
+        for block in self.decoder:
+            block.build((None, None, width), (None, None, width))
+        self.encoder_norm = self._final_norm("encoder_norm")
+        self.decoder_norm = self._final_norm("decoder_norm")
+
+    def _position_coder(self, name: str, kind: str) -> keras.Layer:
+        common = {"name": name, "dtype": self.dtype_policy}
+        if kind == "sinusoid":
+            coder = layers.SinusoidalPositionEncoding(self.settings.interleaved_sinusoids, **common)
+        elif kind.startswith("bilstm"):
+            coder = layers.BiLSTMPositionEncoding(kind.endswith("residual"), **common)
+        else:
+            coder = layers.CausalLSTMPositionEncoding(kind.endswith("residual"), **common)
+        return built(coder, self.settings.width)
+
+    def _final_norm(self, name: str) -> keras.Layer:
+        if self.settings.norm == "pre":
+            return layer_norm(name, self.settings.width, self.dtype_policy)
+        return keras.layers.Identity(name=name, dtype=self.dtype_policy)
+
+    def encode(self, source: Tensor, training: bool = False) -> Memory:
+        mask = ops.not_equal(source, self.source.pad)
+        hidden = self.source_embedding(source, training=training)
+        # Padding comes last, so only an LSTM that runs backwards needs to be told of it.
+        recurrent = self.settings.source_positions != "sinusoid"
+        hidden = self.source_positions(hidden, mask=mask if recurrent else None)
+        hidden = self.drop(hidden, training=training)
+        for block in self.encoder:
+            hidden = block(hidden, mask=mask, training=training)
+        return Memory(self.encoder_norm(hidden), mask)
+
+    def decode_sequence(
+        self, memory: Memory, inputs: Tensor, training: bool = False
+    ) -> tuple[Tensor, Tensor]:
+        hidden = self.target_positions(self.target_embedding(inputs, training=training))
+        hidden = self.drop(hidden, training=training)
+        for block in self.decoder:
+            hidden, attention = block(
+                hidden,
+                memory.states,
+                memory_mask=memory.mask,
+                return_attention_scores=True,
+                training=training,
+            )
+        return self.decoder_norm(hidden), attention
+
+    def start(self, memory: Memory, beams: int, max_length: Tensor) -> State:
+        batch, slots, heads = ops.shape(memory.mask)[0], max_length * beams, self.settings.heads
+        empty = ops.zeros((batch, heads, slots, self.settings.width // heads), self.compute_dtype)
+        return {
+            "source": [b.cross_attention.keys_and_values(memory.states) for b in self.decoder],
+            "source_mask": memory.mask,
+            "caches": [KeysAndValues(empty, empty) for _ in self.decoder],
+            "ancestors": ops.zeros((batch, beams, slots), "bool"),
+            "rows": self.target_positions.start(batch * beams),
+        }
+
+    def step(self, tokens: Tensor, position: Tensor, state: State) -> tuple[Tensor, Tensor, State]:
+        beams = tokens.shape[1]
+        embedded = merge_beams(self.target_embedding(tokens))
+        hidden, rows = self.target_positions.step(embedded, position, state["rows"])
+        hidden = split_beams(hidden, beams)
+
+        slots = ops.arange(ops.shape(state["ancestors"])[2], dtype="int32")
+        own_slot = position * beams + ops.arange(beams, dtype="int32")
+        ancestors = ops.logical_or(state["ancestors"], slots == own_slot[:, None])
+        caches = []
+        for block, cache, source in zip(
+            self.decoder, state["caches"], state["source"], strict=True
+        ):
+            remember = functools.partial(_write_cache, cache, position)
+            hidden, attention, cache = block.transform(
+                hidden, remember, ancestors, source, state["source_mask"]
+            )
+            caches.append(cache)
+        changes = {"caches": caches, "ancestors": ancestors, "rows": rows}
+        return self.decoder_norm(hidden), attention, state | changes
+
+    def reorder(self, state: State, parents: Tensor) -> State:
+        ancestors = take_beams(state["ancestors"], parents)
+        return super().reorder(state, parents) | {"ancestors": ancestors}
+
+
+def _write_cache(cache: KeysAndValues, position: Tensor, new: KeysAndValues) -> KeysAndValues:
+    """Writes one step's [batch, heads, beams, depth] in place.
+
+    This is a scatter because `slice_update` would put an XLA-only op into the export.
+    """
+    batch, heads, slots, depth = ops.shape(cache.keys)
+    beams = new.keys.shape[2]
+    rows = (ops.arange(batch * heads, dtype="int32") * (slots // beams) + position)[:, None]
+
+    def write(old: Tensor, update: Tensor) -> Tensor:
+        old, update = (ops.reshape(tensor, (-1, beams * depth)) for tensor in (old, update))
+        return ops.reshape(ops.scatter_update(old, rows, update), (batch, heads, slots, depth))
+
+    return KeysAndValues(write(cache.keys, new.keys), write(cache.values, new.values))

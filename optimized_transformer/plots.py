@@ -1,0 +1,44 @@
+"""The attention map, for TensorBoard and for the command line."""
+
+import importlib.util
+import io
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+
+import matplotlib
+import numpy as np
+from matplotlib.colors import LinearSegmentedColormap
+from matplotlib.figure import Figure
+from matplotlib.font_manager import FontProperties
+
+
+def _cjk_font() -> FontProperties:
+    # Found without importing mplfonts, which is there for this font file alone.
+    package = importlib.util.find_spec("mplfonts")
+    assert package and package.origin
+    return FontProperties(fname=Path(package.origin).parent / "fonts/NotoSansCJKsc-Regular.otf")
+
+
+def attention_image(
+    source: Sequence[str], target: Sequence[str], weights: np.ndarray, image_format: str = "png"
+) -> bytes:
+    """Draws `weights` [target, source]. An exact zero is white; the smallest weight is blue."""
+    cell = min(0.42, 40 / max(weights.shape))
+    figure = Figure((2.6 + cell * len(source), max(2.6, 1.3 + cell * len(target))), dpi=90)
+    figure.set_layout_engine("constrained")
+    axes = figure.add_subplot()
+    blues = matplotlib.colormaps["Blues"](np.linspace(0.25, 1))
+    colours = LinearSegmentedColormap.from_list("weights", blues).with_extremes(bad="white")
+    image = axes.imshow(np.ma.masked_equal(weights, 0), cmap=colours, vmin=0, vmax=1)
+    figure.colorbar(image, label="weight (white: zero)")
+    text = {"fontproperties": _cjk_font(), "parse_math": False}
+    for axis, pieces, turn in ((axes.xaxis, source, 60), (axes.yaxis, target, 0)):
+        labels = [piece.replace("▁", " ").strip() or "␣" for piece in pieces]
+        axis.set_ticks(range(len(labels)), labels, rotation=turn, **text)
+    axes.xaxis.tick_top()
+    output = io.BytesIO()
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        figure.savefig(output, format=image_format)
+    return output.getvalue()

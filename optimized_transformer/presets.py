@@ -1,0 +1,125 @@
+"""Named systems and sizes, each a set of changes to the default settings."""
+
+import itertools
+from collections.abc import Mapping
+from typing import Any
+
+from optimized_transformer.config import Settings, flatten, updated
+from optimized_transformer.errors import UserError
+
+Changes = dict[str, dict[str, Any]]
+
+_BILSTM = {"source_positions": "bilstm"}
+_SPARSEMAX = dict.fromkeys(
+    ("encoder_attention", "decoder_attention", "cross_attention", "output"), "sparsemax"
+)
+
+PRESETS: dict[str, Changes] = {
+    "optimized": {"model": _BILSTM | _SPARSEMAX},
+    "transformer": {},
+    "bilstm": {"model": _BILSTM},
+    "sparsemax": {"model": _SPARSEMAX},
+    "rnnsearch": {"model": {"architecture": "rnnsearch"}},
+    "convs2s": {"model": {"architecture": "convs2s"}},
+    "rnn": {"model": {"architecture": "rnn"}},
+}
+
+# The training budget of a size is the same for every architecture.
+SIZES: dict[str, dict[str, Any]] = {
+    "tiny": {
+        "steps": 2400,
+        "batch_tokens": 1024,
+        "buckets": 4,
+        "warmup_steps": 200,
+        "decay": "linear",
+        "validate_every": 400,
+        "checkpoint_every": 200,
+        "average_checkpoints": 0,
+    },
+    "small": {"steps": 20_000, "warmup_steps": 1000, "decay": "linear", "validate_every": 1000},
+    "base": {"steps": 100_000, "accumulate": 6},
+    "big": {"steps": 300_000, "accumulate": 6},
+}
+
+
+def _shape(width: int, layers: int, rate: float, **model: Any) -> Changes:
+    model = {"embedding_width": width, "encoder_layers": layers, "decoder_layers": layers} | model
+    return {"model": {"width": width} | model, "training": {"learning_rate": rate}}
+
+
+def _nesterov(changes: Changes) -> Changes:
+    """ConvS2S's published optimiser, to which its rate of 0.25 belongs."""
+    return changes | {"training": changes["training"] | {"optimizer": "nesterov", "clip_norm": 0.1}}
+
+
+_SHAPES: dict[str, dict[str, Changes]] = {
+    "transformer": {
+        "tiny": _shape(128, 2, 3e-3, heads=4, feed_forward_width=256),
+        "small": _shape(256, 3, 1e-3, heads=4, feed_forward_width=1024),
+        "base": _shape(512, 6, 3.49e-4),
+        "big": _shape(1024, 6, 2.47e-4, heads=16, feed_forward_width=4096, dropout=0.3),
+    },
+    "rnnsearch": {
+        "tiny": _shape(128, 1, 5e-3),
+        "small": _shape(512, 1, 1e-3, embedding_width=256, dropout=0.2),
+        "base": _shape(1000, 1, 5e-4, embedding_width=620),
+        "big": _shape(2000, 1, 3e-4, embedding_width=1000, dropout=0.2),
+    },
+    "convs2s": {
+        "tiny": _shape(128, 2, 5e-3),
+        "small": _nesterov(_shape(256, 4, 0.25, dropout=0.2)),
+        "base": _nesterov(_shape(512, 12, 0.25)),
+        "big": _nesterov(_shape(1024, 15, 0.25, embedding_width=768, dropout=0.2)),
+    },
+    "rnn": {
+        "tiny": _shape(128, 2, 5e-3),
+        "small": _shape(512, 2, 1e-3, embedding_width=256, dropout=0.2),
+        "base": _shape(1000, 4, 5e-4, embedding_width=620),
+        "big": _shape(2000, 4, 3e-4, embedding_width=1000, dropout=0.2),
+    },
+}
+
+
+def preset_settings(preset: str, size: str, changes: Mapping[str, Any] | None = None) -> Settings:
+    """The settings of a preset at a size, with `changes` by dotted name."""
+    for kind, name, known in (("preset", preset, PRESETS), ("size", size, SIZES)):
+        if name not in known:
+            raise UserError(f"unknown {kind} {name!r}; choose from {', '.join(known)}")
+    system = flatten(PRESETS[preset])
+    shape = flatten(_SHAPES[system.get("model.architecture", "transformer")][size])
+    budget = flatten({"training": SIZES[size]})
+    return updated(Settings(), budget | shape | system | dict(changes or {}))
+
+
+def fine_tuning_settings(parent: Settings, changes: Mapping[str, Any] | None = None) -> Settings:
+    """The parent's model and optimiser, on a short, gentle schedule with no dense start."""
+    gentle = {
+        "steps": 2000,
+        "accumulate": 1,
+        "learning_rate": parent.training.learning_rate / 5,
+        "warmup_steps": 100,
+        "decay": "linear",
+        "dense_start": 0.0,
+        "validate_every": 250,
+        "checkpoint_every": 250,
+        "max_minutes": 0,
+    }
+    return updated(parent, flatten({"training": gentle}) | dict(changes or {}))
+
+
+def require_model(settings: Settings, preset: str | None, size: str | None) -> None:
+    """Refuses a preset or size that does not describe the model in `settings`."""
+
+    def describes(preset: str, size: str) -> bool:
+        free = {"dropout", "attention_dropout"}
+        named = preset_settings(preset, size).model
+        return named.model_dump(exclude=free) == settings.model.model_dump(exclude=free)
+
+    names = itertools.product([preset] if preset else PRESETS, [size] if size else SIZES)
+    if (preset or size) and not any(itertools.starmap(describes, names)):
+        raise UserError("--init-from brings its own model, which --preset and --size do not match")
+
+
+def size_for(pairs: int) -> str:
+    """The size that suits a corpus."""
+    return "tiny" if pairs < 100_000 else "small" if pairs < 3_000_000 else "base"

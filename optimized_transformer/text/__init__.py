@@ -1,0 +1,1 @@
+"""Text: lines, vocabularies, sentences and placeholders. Nothing here needs TensorFlow."""

@@ -1,0 +1,164 @@
+"""SentencePiece vocabularies, and the pair of them that data and runs store."""
+
+import dataclasses
+import hashlib
+import io
+import logging
+import os
+import re
+import sys
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Self
+
+import sentencepiece
+
+from optimized_transformer.errors import UserError
+from optimized_transformer.storage import Record
+from optimized_transformer.symbols import Symbols
+from optimized_transformer.text.lines import WHITESPACE, trim
+
+logger = logging.getLogger(__name__)
+
+LINE_BREAKS = "[\0\n\v\f\r\x1c\x1d\x1e\x85\u2028\u2029]"
+"""Generated characters that become a space, so that a translation is one line of text."""
+
+
+class Vocabulary:
+    """Text to ids and back. Encoded text is `prefix`, its pieces, and the end symbol."""
+
+    def __init__(self, model: bytes, symbols: Symbols | None = None, prefix: Sequence[int] = ()):
+        self.model, self.prefix = model, list(prefix)
+        self._pieces = sentencepiece.SentencePieceProcessor(model_proto=model)
+        self.symbols = symbols or Symbols(self._pieces.get_piece_size())
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Vocabulary) and self.digest() == other.digest()
+
+    def digest(self) -> str:
+        return hashlib.sha256(self.model + repr((*self.symbols, self.prefix)).encode()).hexdigest()
+
+    def encode(self, texts: Sequence[str]) -> list[list[int]]:
+        threads = -1 if len(texts) > 64 else 1
+        rows = self._pieces.encode([trim(text) for text in texts], num_threads=threads)
+        size, unknown = self.symbols.size, self.symbols.unknown
+        if self._pieces.get_piece_size() > size:  # An imported model may lack some of its pieces.
+            rows = [[i if i < size else unknown for i in row] for row in rows]
+        return [[*self.prefix, *row, self.symbols.end] for row in rows]
+
+    def decode(self, ids: Sequence[int]) -> str:
+        return trim(re.sub(LINE_BREAKS, " ", self._pieces.decode(list(ids))))
+
+    def pieces(self, ids: Sequence[int]) -> list[str]:
+        return self._pieces.id_to_piece(list(ids))
+
+    def encoded_spans(self, text: str) -> list[tuple[int, int]]:
+        """The characters of `text` behind each id that `encode` gives."""
+        lead = len(text) - len(text.lstrip(WHITESPACE))
+        offsets = self._pieces.encode(trim(text), return_type="offset_mapping")["offsets"]
+        spans = [(lead + start, lead + end) for start, end in offsets]
+        return [(0, 0)] * len(self.prefix) + spans + [(len(text), len(text))]
+
+    def decoded_ends(self, ids: Sequence[int]) -> list[int]:
+        """How much of `decode(ids)` is complete after each id."""
+        text = self.decode(ids)
+        prefixes = (self.decode(ids[: i + 1]) for i in range(len(ids)))
+        return [len(os.path.commonprefix([prefix, text])) for prefix in prefixes]
+
+
+def train_vocabulary(sentences: Sequence[str], size: int, lowercase: bool, name: str) -> Vocabulary:
+    """Learns BPE. With identity normalisation and byte fallback, any text round-trips."""
+    model = io.BytesIO()
+    with tempfile.TemporaryDirectory() as folder:
+        normalization = {"normalization_rule_name": "identity"}
+        if lowercase:  # Inside the model, so that an export lower-cases too.
+            rules = Path(folder, "rules.tsv")
+            rules.write_text(_lowercase_rules())
+            normalization = {"normalization_rule_tsv": str(rules)}
+        special = Symbols(size)
+        try:
+            sentencepiece.SentencePieceTrainer.train(
+                sentence_iterator=iter(sentences),
+                model_writer=model,
+                model_type="bpe",
+                vocab_size=size,
+                hard_vocab_limit=False,
+                byte_fallback=True,
+                character_coverage=0.9999,
+                max_sentence_length=1 << 16,
+                pad_id=special.pad,
+                bos_id=special.start,
+                eos_id=special.end,
+                unk_id=special.unknown,
+                minloglevel=2,
+                **normalization,
+            )
+        except (RuntimeError, ValueError) as error:
+            least = re.search(r"required_chars\. \d+ vs (\d+)", str(error))
+            advice = f"this text needs at least {least[1]}" if least else str(error)
+            raise UserError(f"cannot learn a {name} vocabulary of {size}: {advice}") from None
+    vocabulary = Vocabulary(model.getvalue())
+    if vocabulary.symbols.size < size:
+        logger.info(
+            "The %s vocabulary shrinks from %d to %d: the text has no more pieces.",
+            *(name, size, vocabulary.symbols.size),
+        )
+    return vocabulary
+
+
+def _lowercase_rules() -> str:
+    cased = (c for c in map(chr, range(sys.maxunicode + 1)) if c.lower() != c)
+    return "".join(f"{ord(c):X}\t{' '.join(f'{ord(x):X}' for x in c.lower())}\n" for c in cased)
+
+
+class _Description(Record):
+    source_language: str
+    target_language: str
+    source_symbols: dict[str, int]
+    target_symbols: dict[str, int]
+    source_prefix: list[int]
+
+
+@dataclasses.dataclass(frozen=True)
+class LanguagePair:
+    source_language: str
+    target_language: str
+    source: Vocabulary
+    target: Vocabulary
+
+    def save(self, folder: Path) -> None:
+        (folder / "source.model").write_bytes(self.source.model)
+        (folder / "target.model").write_bytes(self.target.model)
+        _Description(
+            source_language=self.source_language,
+            target_language=self.target_language,
+            source_symbols=self.source.symbols._asdict(),
+            target_symbols=self.target.symbols._asdict(),
+            source_prefix=self.source.prefix,
+        ).write(folder / "vocabulary.json")
+
+    @classmethod
+    def load(cls, folder: Path) -> Self:
+        stored = _Description.read(folder / "vocabulary.json")
+
+        def vocabulary(name: str, symbols: dict[str, int], prefix: list[int]) -> Vocabulary:
+            try:
+                return Vocabulary((folder / name).read_bytes(), Symbols(**symbols), prefix)
+            except (RuntimeError, TypeError):
+                raise UserError(f"{folder / name} is damaged") from None
+
+        return cls(
+            stored.source_language,
+            stored.target_language,
+            vocabulary("source.model", stored.source_symbols, stored.source_prefix),
+            vocabulary("target.model", stored.target_symbols, []),
+        )
+
+    def require_same_vocabulary(self, other: Self, mine: Path, theirs: Path) -> None:
+        for side in ("source", "target"):
+            if getattr(self, side) != getattr(other, side):
+                raise UserError(
+                    f"the {side} vocabulary of {theirs} differs from that of {mine}; "
+                    f"prepare the data with --vocabulary-from {mine}"
+                )

@@ -1,0 +1,1 @@
+"""Training: the step, its schedule, checkpoints and TensorBoard. Start at `loop.train`."""

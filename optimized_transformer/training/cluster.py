@@ -1,0 +1,51 @@
+"""The devices and machines that train together."""
+
+import json
+import os
+from collections.abc import Sequence
+
+import tensorflow as tf
+
+from optimized_transformer.errors import UserError
+
+
+class Cluster:
+    """Several machines where `TF_CONFIG` is set; otherwise every GPU here, or the CPU."""
+
+    def __init__(self, strategy: tf.distribute.Strategy | None = None):
+        self.strategy = strategy or _strategy()
+        self.has_workers = isinstance(self.strategy, tf.distribute.MultiWorkerMirroredStrategy)
+        self.is_chief = self.strategy.extended.should_checkpoint
+        self.replicas = self.strategy.num_replicas_in_sync
+        self._gather = tf.function(self._gather_from_all, autograph=False)
+
+    def largest(self, values: Sequence[float]) -> list[float]:
+        """The maximum of each value over the workers, so that all take the same decision."""
+        if not self.has_workers:
+            return list(values)
+        return self._gather(tf.constant([values], tf.float64)).numpy().max(0).tolist()
+
+    def _gather_from_all(self, values: tf.Tensor) -> tf.Tensor:
+        return self.strategy.gather(self.strategy.run(tf.identity, (values,)), axis=0)
+
+    def precision(self, setting: str) -> str:
+        """Resolves "auto": bfloat16 on GPUs that compute in it, else float32."""
+        if setting != "auto":
+            return setting
+        details = map(
+            tf.config.experimental.get_device_details, tf.config.get_visible_devices("GPU")
+        )
+        capabilities = [detail.get("compute_capability", (0, 0)) for detail in details]
+        return "mixed_bfloat16" if capabilities and min(capabilities) >= (8, 0) else "float32"
+
+
+def _strategy() -> tf.distribute.Strategy:
+    if config := os.environ.get("TF_CONFIG"):
+        try:
+            if json.loads(config).get("cluster"):
+                return tf.distribute.MultiWorkerMirroredStrategy()
+        except (ValueError, KeyError, AttributeError) as error:
+            raise UserError(f"TF_CONFIG is not a valid cluster: {error}") from None
+    if len(tf.config.list_logical_devices("GPU")) > 1:
+        return tf.distribute.MirroredStrategy()
+    return tf.distribute.get_strategy()

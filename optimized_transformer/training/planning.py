@@ -1,0 +1,59 @@
+"""Checks a request to train against what is on disk. Quick, and without TensorFlow."""
+
+from pathlib import Path
+
+from optimized_transformer.config import Settings, differences
+from optimized_transformer.data.prepared import PreparedData
+from optimized_transformer.errors import UserError
+from optimized_transformer.runs import Run, RunInfo
+
+_MAY_CHANGE_ON_RESUME = (
+    "decoding.",
+    "training.steps",
+    "training.max_minutes",
+    "training.patience",
+    "training.validate_every",
+    "training.checkpoint_every",
+    "training.log_every",
+    "training.keep_checkpoints",
+    "training.average_checkpoints",
+    "training.profile_step",
+)
+_MAY_CHANGE_ON_FINE_TUNING = ("dropout", "attention_dropout")
+_WRITTEN_BEFORE_RUN_JSON = {"source.model", "target.model", "vocabulary.json"}
+
+
+def plan_run(data: PreparedData, out: Path, settings: Settings, parent: Run | None) -> Run:
+    """The run that `out` will hold, or an error that names what stands in the way."""
+    origin = data.manifest.corpus
+    if parent:
+        if out.resolve() == parent.folder.resolve():
+            raise UserError("--out must differ from --init-from, which is left untouched")
+        parent.languages.require_same_vocabulary(data.languages, parent.folder, data.folder)
+        changes = differences(parent.info.settings.model.flat(), settings.model.flat())
+        if fixed := [c for c in changes if not c.startswith(_MAY_CHANGE_ON_FINE_TUNING)]:
+            raise UserError(f"the model must stay that of {parent.folder}: {'; '.join(fixed)}")
+        origin = f"{parent.info.origin}, fine-tuned on {origin}"
+    elif settings.model.share_embeddings and data.languages.source != data.languages.target:
+        raise UserError("model.share_embeddings needs data prepared with joint_vocabulary=true")
+
+    info = RunInfo(settings=settings, origin=origin, data_fingerprint=data.manifest.fingerprint)
+    if Run.exists(out):
+        _check_resume(Run.open(out), info, data)
+    elif out.exists():
+        names = {path.name for path in out.iterdir() if not path.name.startswith(".")}
+        if names - _WRITTEN_BEFORE_RUN_JSON:
+            raise UserError(f"{out} is not empty, and is not a run")
+    return Run(out, info, data.languages)
+
+
+def _check_resume(stored: Run, wanted: RunInfo, data: PreparedData) -> None:
+    stored.languages.require_same_vocabulary(data.languages, stored.folder, data.folder)
+    changes = differences(stored.info.settings.flat(), wanted.settings.flat())
+    problems = [change for change in changes if not change.startswith(_MAY_CHANGE_ON_RESUME)]
+    if stored.info.data_fingerprint != wanted.data_fingerprint:
+        problems.append(f"{data.folder} is not the data that it was trained on")
+    if problems:
+        raise UserError(
+            f"cannot resume {stored.folder}: {'; '.join(problems)}. Choose another --out"
+        )

@@ -1,0 +1,47 @@
+import re
+from pathlib import Path
+
+from setuptools import find_packages, setup
+
+HERE = Path(__file__).parent
+INIT = (HERE / "optimized_transformer/__init__.py").read_text("utf-8")
+# tensorflow-text has no wheels for Windows or Intel Macs; only the text export needs it.
+HAS_TEXT = "sys_platform == 'linux' or (sys_platform == 'darwin' and platform_machine == 'arm64')"
+
+setup(
+    name="optimized_transformer",
+    version=re.findall(r'__version__ = "(.+)"', INIT)[0],
+    description="Neural machine translation on TensorFlow and Keras 3",
+    long_description=(HERE / "README.md").read_text("utf-8"),
+    long_description_content_type="text/markdown",
+    license="Apache-2.0",
+    python_requires=">=3.11",
+    packages=find_packages(include=["optimized_transformer*"]),
+    package_data={
+        "optimized_transformer": ["py.typed"],
+        "optimized_transformer.data": ["tatoeba/*"],
+    },
+    install_requires=[
+        "filelock>=3.13",
+        "keras>=3.16",
+        "matplotlib>=3.8",
+        "mplfonts>=0.0.11",
+        "numpy>=2.2",
+        "platformdirs>=4",
+        "pydantic>=2.7",
+        "sacrebleu>=2.6",
+        "sentencepiece>=0.2.3",
+        "sentencex>=1.0.32",
+        "tensorboard>=2.22",
+        "tensorflow>=2.22",
+        f"tensorflow-text>=2.22; {HAS_TEXT}",
+        "tqdm>=4.66",
+    ],
+    extras_require={
+        "gpu": ["tensorflow[and-cuda]>=2.22"],
+        "marian": ["huggingface-hub>=0.30", "safetensors>=0.4"],
+        "experiments": ["pandas>=2.2", "requests>=2.32", "tabulate>=0.9"],
+        "test": ["build", "mypy", "pytest", "pytest-xdist", "ruff"],
+    },
+    entry_points={"console_scripts": ["optimized-transformer = optimized_transformer.cli:main"]},
+)
