@@ -39,9 +39,8 @@ setup(
     ],
     extras_require={
         "gpu": ["tensorflow[and-cuda]>=2.22"],
-        "marian": ["huggingface-hub>=0.30", "safetensors>=0.4"],
-        "experiments": ["pandas>=2.2", "requests>=2.32", "tabulate>=0.9"],
-        "test": ["build", "mypy", "pytest", "pytest-xdist", "ruff"],
+        "marian": ["huggingface-hub>=0.30", "safetensors>=0.4", "torch>=2.6"],
+        "test": ["build", "mypy", "pytest", "pytest-xdist", "ruff", "safetensors"],
     },
     entry_points={"console_scripts": ["optimized-transformer = optimized_transformer.cli:main"]},
 )

@@ -1,5 +1,6 @@
 """Neural machine translation on Keras 3, with BiLSTM position coding and sparsemax."""
 
+import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -15,4 +16,6 @@ def __getattr__(name: str) -> Any:
         from optimized_transformer.translator import Translator
 
         return Translator
+    if name in ("activations", "layers", "losses", "metrics", "ops"):
+        return importlib.import_module(f"{__name__}.{name}")
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -57,6 +57,7 @@ class ModelSettings(Section):
     interleaved_sinusoids: bool = True
     norm: Literal["post", "pre"] = "post"
     activation: Literal["relu", "gelu", "silu"] = "relu"
+    scale_embeddings: bool = True
     share_embeddings: bool = False
     output_bias: bool = False
     encoder_attention: Normalizer = "softmax"
@@ -89,6 +90,7 @@ class ModelSettings(Section):
 class TrainingSettings(Section):
     steps: PositiveInt = 100_000
     batch_tokens: PositiveInt = 4096
+    batch_sentences: NonNegativeInt = 0
     accumulate: PositiveInt = 1
     buckets: Annotated[int, Field(ge=1, le=32)] = 8
     optimizer: Literal["adam", "nesterov", "muon"] = "adam"

@@ -9,14 +9,16 @@ from optimized_transformer.ops import Tensor, probabilities
 from optimized_transformer.search import Beams, Decoder, ban_symbols, beam_search
 
 
+def output_limit(source_length: Tensor, settings: DecodingSettings) -> Tensor:
+    """The most tokens that a translation may have."""
+    scaled = ops.cast(source_length, "float32") * settings.max_output_ratio
+    return ops.cast(scaled, "int32") + settings.max_output_extra
+
+
 def search_ids(
     model: TranslationModel, source: Tensor, settings: DecodingSettings, n_best: int = 1
 ) -> Beams:
     """Translates ids [batch, length]. A row of padding alone gives no result."""
-
-    def limit(length: Tensor) -> Tensor:
-        scaled = ops.cast(length, "float32") * settings.max_output_ratio
-        return ops.cast(scaled, "int32") + settings.max_output_extra
 
     def step(tokens: Tensor, position: Tensor, state: State) -> tuple[Tensor, State]:
         hidden, _, state = model.step(tokens, position, state)
@@ -24,8 +26,8 @@ def search_ids(
 
     memory = model.encode(source)
     lengths = ops.sum(ops.cast(memory.mask, "int32"), axis=1)
-    limits = ops.where(lengths > 0, limit(lengths), 0)
-    max_length = limit(ops.shape(source)[1])
+    limits = ops.where(lengths > 0, output_limit(lengths, settings), 0)
+    max_length = output_limit(ops.shape(source)[1], settings)
     decoder = Decoder(step, model.reorder, model.target, model.alpha)
     state = model.start(memory, settings.beam_size, max_length)
     return beam_search(decoder, state, limits, max_length, settings, n_best)

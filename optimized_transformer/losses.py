@@ -40,6 +40,12 @@ def entropy_terms(p: Tensor, alpha: float) -> Tensor:
     return -p * ops.expm1((alpha - 1) * log_p) / (alpha * (alpha - 1))
 
 
+def _dense(labels: Tensor, logits: Tensor) -> Tensor:
+    if len(labels.shape) < len(logits.shape):
+        labels = labels[..., None] == ops.arange(ops.shape(logits)[-1], dtype="int32")
+    return ops.cast(labels, logits.dtype)
+
+
 def loss_terms(labels: Tensor, logits: Tensor, alpha: float, smoothing: float) -> LossTerms:
     """The loss and its gradient as plain values, for class ids [...] or dense labels."""
     logits = ops.stop_gradient(logits)
@@ -48,8 +54,7 @@ def loss_terms(labels: Tensor, logits: Tensor, alpha: float, smoothing: float) -
     peak = row_peak(logits)
     shifted = ops.where(present, logits - peak, 0.0)
     dense = len(labels.shape) == len(logits.shape)
-    classes = ops.arange(ops.shape(logits)[-1], dtype="int32")
-    q = ops.cast(labels if dense else labels[..., None] == classes, logits.dtype)
+    q = _dense(labels, logits)
     if smoothing:
         count = ops.maximum(row_sum(ops.cast(present, logits.dtype)), 1.0)
         share = smoothing / count
@@ -123,8 +128,11 @@ def fenchel_young_loss(
         logits = ops.where(mask, logits, -math.inf)
     labels = as_labels(labels, logits)
     terms = loss_terms(labels, logits, alpha_of(alpha), label_smoothing)
-    loss = terms.loss
-    if len(labels.shape) < len(logits.shape):  # A graph cannot raise, and a number would mislead.
+    # A graph cannot raise, so an impossible label gives infinity or NaN, never a plain number.
+    present = logits != -math.inf
+    ruled_out = ops.any(ops.logical_and(_dense(labels, logits) > 0, ~present), axis=-1)
+    loss = ops.where(ops.logical_and(ruled_out, ops.any(present, axis=-1)), math.inf, terms.loss)
+    if len(labels.shape) < len(logits.shape):
         known = ops.logical_and(labels >= 0, labels < ops.shape(logits)[-1])
         loss = ops.where(known, loss, math.nan)
     return with_gradient(logits, loss, terms.gradient)

@@ -22,6 +22,14 @@ PRESETS: dict[str, Changes] = {
     "rnnsearch": {"model": {"architecture": "rnnsearch"}},
     "convs2s": {"model": {"architecture": "convs2s"}},
     "rnn": {"model": {"architecture": "rnn"}},
+    "best": {
+        "model": {
+            "source_positions": "bilstm_residual",
+            "target_positions": "lstm_residual",
+            "norm": "pre",
+        },
+        "training": {"optimizer": "muon"},
+    },
 }
 
 # The training budget of a size is the same for every architecture.

@@ -5,6 +5,7 @@ import itertools
 import numpy as np
 import tensorflow as tf
 
+from optimized_transformer.config import TrainingSettings
 from optimized_transformer.data.buckets import assign, choose_buckets
 from optimized_transformer.data.prepared import PreparedData
 
@@ -20,12 +21,14 @@ class BatchStream:
     length counts tell how many batches a shard gives, so a restart reads none that it skips.
     """
 
-    def __init__(self, data: PreparedData, batch_tokens: int, buckets: int, seed: int):
+    def __init__(self, data: PreparedData, settings: TrainingSettings):
         counts = data.length_counts()
-        self.seed = seed
+        self.seed = settings.seed
         self.paths = [str(path) for path in data.shard_paths()]
         self.pads = (data.languages.source.symbols.pad, data.languages.target.symbols.pad)
-        self.buckets = choose_buckets(counts.sum(0), buckets, batch_tokens)
+        self.buckets = choose_buckets(counts.sum(0), settings.buckets, settings.batch_tokens)
+        if settings.batch_sentences:
+            self.buckets = [b._replace(rows=settings.batch_sentences) for b in self.buckets]
         self.home = assign(
             [(b.source_length, b.target_length) for b in self.buckets], counts.shape[1:]
         )

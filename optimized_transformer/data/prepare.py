@@ -45,7 +45,7 @@ def prepare(
     out, settings = Path(out), settings or DataSettings()
     existing = None if is_empty(out) else PreparedData.open(out)
     languages = (corpus.source_language, corpus.target_language)
-    if vocabulary and languages != (vocabulary.source_language, vocabulary.target_language):
+    if vocabulary and not vocabulary.is_between(*languages):
         raise UserError(
             f"the vocabulary is for {vocabulary.source_language} to {vocabulary.target_language}, "
             f"not {languages[0]} to {languages[1]}"

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import keras
 from keras import ops
 
-from optimized_transformer.layers.base import Layer, Shape, feature_width
+from optimized_transformer.layers.base import Layer, Shape, feature_width, small_start
 from optimized_transformer.layers.dropout import Dropout
 from optimized_transformer.ops import Normalizer, Tensor, alpha_of, entmax, serializable
 
@@ -82,7 +82,7 @@ class MultiHeadAttention(Layer):
         self.to_query = self.dense("query", width, inner)
         self.to_key = self.dense("key", feature_width(key_shape or value_shape), inner)
         self.to_value = self.dense("value", feature_width(value_shape), inner)
-        self.to_output = self.dense("output", inner, width)
+        self.to_output = self.dense("output", inner, width, kernel_initializer=small_start())
 
     def keys_and_values(self, value: Tensor, key: Tensor = None) -> KeysAndValues:
         """The projections that decoding computes once and keeps."""

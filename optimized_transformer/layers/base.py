@@ -19,6 +19,11 @@ def feature_width(shape: Shape) -> int:
     return shape[-1]
 
 
+def small_start() -> keras.Initializer:
+    """For a sublayer's last matrix: a block that starts near the identity learns much sooner."""
+    return keras.initializers.VarianceScaling(0.04, "fan_avg", "uniform")
+
+
 class Layer(keras.Layer):
     """Passes masks on, keeps its input's shape, and saves the attributes in `arguments`."""
 

@@ -14,7 +14,7 @@ from optimized_transformer.layers.attention import (
     causal_mask,
     key_mask_of,
 )
-from optimized_transformer.layers.base import Layer, Shape, built, feature_width
+from optimized_transformer.layers.base import Layer, Shape, built, feature_width, small_start
 from optimized_transformer.layers.dropout import Dropout
 from optimized_transformer.ops import Normalizer, Tensor, alpha_of, serializable
 
@@ -70,7 +70,7 @@ class _Block(Layer):
         self.self_attention.build(shape)
         self.self_norm = layer_norm("self_norm", width, self.dtype_policy)
         self.expand = self.dense("expand", width, inner, activation=self.activation)
-        self.contract = self.dense("contract", inner, width)
+        self.contract = self.dense("contract", inner, width, kernel_initializer=small_start())
         self.feed_forward_norm = layer_norm("feed_forward_norm", width, self.dtype_policy)
 
     def _add_and_norm(

@@ -37,7 +37,7 @@ def scan(
     """
     dtype = ops.dtype(inputs)
     loop = keras.layers.RNN(
-        _Cell(transition, states, dtype=dtype),
+        _Cell(transition, states, name="cell", dtype=dtype),
         return_sequences=True,
         zero_output_for_mask=True,
         dtype=dtype,

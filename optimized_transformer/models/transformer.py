@@ -30,7 +30,7 @@ class Transformer(TranslationModel):
 
     def create_layers(self) -> None:
         settings, width = self.settings, self.settings.width
-        self.create_embeddings(width, scale=width**0.5)
+        self.create_embeddings(width, scale=width**0.5 if settings.scale_embeddings else 1.0)
         self.source_positions = self._position_coder("source_positions", settings.source_positions)
         self.target_positions = self._position_coder("target_positions", settings.target_positions)
         shared = {

@@ -3,6 +3,7 @@
 import re
 
 _ALIASES = {"cmn": "zh", "zho": "zh", "yue": "zh", "chinese": "zh", "jpn": "ja", "tha": "th"}
+_ALIASES |= {"eng": "en", "deu": "de", "fra": "fr", "spa": "es", "rus": "ru", "kor": "ko"}
 _UNSPACED = {"zh", "ja", "th", "lo", "km", "my"}
 
 

@@ -13,15 +13,17 @@ from pathlib import Path
 from typing import Self
 
 import sentencepiece
+from sentencepiece.sentencepiece_model_pb2 import ModelProto
 
 from optimized_transformer.errors import UserError
 from optimized_transformer.storage import Record
 from optimized_transformer.symbols import Symbols
+from optimized_transformer.text.languages import base_language
 from optimized_transformer.text.lines import WHITESPACE, trim
 
 logger = logging.getLogger(__name__)
 
-LINE_BREAKS = "[\0\n\v\f\r\x1c\x1d\x1e\x85\u2028\u2029]"
+LINE_BREAKS = "\0\n\v\f\r\x1c\x1d\x1e\x85\u2028\u2029"
 """Generated characters that become a space, so that a translation is one line of text."""
 
 
@@ -32,6 +34,7 @@ class Vocabulary:
         self.model, self.prefix = model, list(prefix)
         self._pieces = sentencepiece.SentencePieceProcessor(model_proto=model)
         self.symbols = symbols or Symbols(self._pieces.get_piece_size())
+        self._has_bytes = self._pieces.is_byte(self._pieces.piece_to_id("<0x00>"))
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Vocabulary) and self.digest() == other.digest()
@@ -42,13 +45,18 @@ class Vocabulary:
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
         threads = -1 if len(texts) > 64 else 1
         rows = self._pieces.encode([trim(text) for text in texts], num_threads=threads)
-        size, unknown = self.symbols.size, self.symbols.unknown
-        if self._pieces.get_piece_size() > size:  # An imported model may lack some of its pieces.
-            rows = [[i if i < size else unknown for i in row] for row in rows]
+        if not self._has_bytes:
+            rows = [self._resolve(text, row) for text, row in zip(texts, rows, strict=True)]
         return [[*self.prefix, *row, self.symbols.end] for row in rows]
 
+    def _resolve(self, text: str, ids: list[int]) -> list[int]:
+        """An imported model may know a piece that its tokeniser does not, and the reverse."""
+        if self.symbols.unknown in ids:
+            ids = self._pieces.piece_to_id(self._pieces.encode(trim(text), return_type=str))
+        return [i if i < self.symbols.size else self.symbols.unknown for i in ids]
+
     def decode(self, ids: Sequence[int]) -> str:
-        return trim(re.sub(LINE_BREAKS, " ", self._pieces.decode(list(ids))))
+        return trim(re.sub(f"[{LINE_BREAKS}]", " ", self._pieces.decode(list(ids))))
 
     def pieces(self, ids: Sequence[int]) -> list[str]:
         return self._pieces.id_to_piece(list(ids))
@@ -71,11 +79,10 @@ def train_vocabulary(sentences: Sequence[str], size: int, lowercase: bool, name:
     """Learns BPE. With identity normalisation and byte fallback, any text round-trips."""
     model = io.BytesIO()
     with tempfile.TemporaryDirectory() as folder:
-        normalization = {"normalization_rule_name": "identity"}
-        if lowercase:  # Inside the model, so that an export lower-cases too.
-            rules = Path(folder, "rules.tsv")
-            rules.write_text(_lowercase_rules())
-            normalization = {"normalization_rule_tsv": str(rules)}
+        # Rules live inside the model, so an export follows them too. The first is for a non-character:
+        # without any, tensorflow-text prints a notice whenever it loads the model.
+        rules = Path(folder, "rules.tsv")
+        rules.write_text("FFFE\tFFFD\n" + (_lowercase_rules() if lowercase else ""))
         special = Symbols(size)
         try:
             sentencepiece.SentencePieceTrainer.train(
@@ -92,13 +99,15 @@ def train_vocabulary(sentences: Sequence[str], size: int, lowercase: bool, name:
                 eos_id=special.end,
                 unk_id=special.unknown,
                 minloglevel=2,
-                **normalization,
+                normalization_rule_tsv=str(rules),
             )
         except (RuntimeError, ValueError) as error:
             least = re.search(r"required_chars\. \d+ vs (\d+)", str(error))
             advice = f"this text needs at least {least[1]}" if least else str(error)
             raise UserError(f"cannot learn a {name} vocabulary of {size}: {advice}") from None
-    vocabulary = Vocabulary(model.getvalue())
+    proto = ModelProto.FromString(model.getvalue())
+    proto.normalizer_spec.ClearField("normalization_rule_tsv")  # A path that differs every time.
+    vocabulary = Vocabulary(proto.SerializeToString())
     if vocabulary.symbols.size < size:
         logger.info(
             "The %s vocabulary shrinks from %d to %d: the text has no more pieces.",
@@ -154,6 +163,10 @@ class LanguagePair:
             vocabulary("source.model", stored.source_symbols, stored.source_prefix),
             vocabulary("target.model", stored.target_symbols, []),
         )
+
+    def is_between(self, source: str, target: str) -> bool:
+        own = (self.source_language, self.target_language)
+        return list(map(base_language, own)) == [base_language(source), base_language(target)]
 
     def require_same_vocabulary(self, other: Self, mine: Path, theirs: Path) -> None:
         for side in ("source", "target"):

@@ -1,7 +1,5 @@
 """TensorBoard summaries, all on the global step."""
 
-import html
-import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
@@ -13,6 +11,7 @@ from tensorboard.plugins.image.metadata import create_summary_metadata
 from optimized_transformer.config import Settings
 from optimized_transformer.plots import attention_image
 from optimized_transformer.storage import partial_path
+from optimized_transformer.text.markup import escape_markdown
 from optimized_transformer.translator import AttentionMap
 
 
@@ -33,7 +32,7 @@ class Board:
 
     def samples(self, step: int, rows: Iterable[tuple[str, str, str]]) -> None:
         table = [["**source**", "**reference**", "**translation**"]]
-        table += [[_as_text(cell) for cell in row] for row in rows]
+        table += [[escape_markdown(cell) for cell in row] for row in rows]
         with self._writer.as_default(step):
             tf.summary.text("dev/samples", table)
 
@@ -55,11 +54,6 @@ class Board:
     def close(self) -> None:
         self.profile(False)
         self._writer.close()
-
-
-def _as_text(text: str) -> str:
-    """TensorBoard renders Markdown and HTML; character references stay text in both."""
-    return re.sub(r"[\\`*_{}\[\]()+\-.!|>~=:\t]", lambda m: f"&#{ord(m[0])};", html.escape(text))
 
 
 def _forget_after(folder: Path, step: int) -> None:

@@ -61,7 +61,7 @@ def train(
             return run
 
         training = settings.training
-        stream = BatchStream(data, training.batch_tokens, training.buckets, training.seed)
+        stream = BatchStream(data, training)
         logger.info(
             "%s at step %d: %s parameters, %s, %d replica(s), XLA on, %d batch shapes to compile.",
             *("Resuming" if progress.step else "Starting", progress.step),

@@ -1,0 +1,55 @@
+PYTHON ?= python3
+SCALE ?= tatoeba
+SEEDS ?= 1
+ARGS ?=
+LOGDIR ?= runs
+
+BIN := .venv/bin
+EXTRAS := test$(shell nvidia-smi >/dev/null 2>&1 && echo ,gpu)
+
+.PHONY: quickstart install test test-slow test-jax lint reproduce ablations parity bench tensorboard
+
+quickstart: install
+	$(BIN)/python -m experiments.quickstart
+
+install: .venv/.installed
+
+.venv/.installed: setup.py
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet -e ".[$(EXTRAS)]"
+	touch $@
+
+test: install
+	$(BIN)/pytest -n 2 --dist loadfile -m "not slow"
+
+test-slow: install
+	$(BIN)/pytest -n 2 -m slow
+
+test-jax: .venvs/jax/.installed
+	KERAS_BACKEND=jax .venvs/jax/bin/pytest -n 2 --confcutdir tests/layers tests/layers
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+reproduce: install
+	$(BIN)/python -m experiments.reproduce --scale $(SCALE) --seeds $(SEEDS) $(ARGS)
+
+ablations: install
+	$(BIN)/python -m experiments.ablations --scale $(SCALE) $(ARGS)
+
+parity: install .venvs/addons/.installed .venvs/torch/.installed
+	$(BIN)/python -m experiments.parity
+
+bench: install .venvs/addons/.installed .venvs/torch/.installed
+	$(BIN)/python -m experiments.bench $(ARGS)
+
+tensorboard: install
+	$(BIN)/tensorboard --logdir "$(LOGDIR)" --host 127.0.0.1
+
+# Peers and the JAX backend each live apart. TensorFlow 2.13 needs PYTHON to be 3.11.
+.venvs/%/.installed: experiments/environments/%.txt
+	$(PYTHON) -m venv .venvs/$*
+	.venvs/$*/bin/pip install --quiet -r $<
+	touch $@

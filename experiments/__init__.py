@@ -1,0 +1,1 @@
+"""The paper's experiments, the quickstart and the benchmarks. Run them through `make`."""

@@ -1,0 +1,90 @@
+"""Tests what the paper left open. With your own files (--scale custom), also BLEU by length."""
+
+import dataclasses
+import itertools
+import sys
+from collections.abc import Sequence
+
+from experiments import figures
+from experiments.report import describe, quality_table
+from experiments.results import Results
+from experiments.study import Study, build_parser
+from experiments.systems import ABLATED, SYSTEMS
+from experiments.tables import Table, write_report
+from optimized_transformer import scoring
+from optimized_transformer.cli import run_program
+
+_LENGTH_SYSTEMS = ("transformer", "optimized")
+
+
+def ablations(argv: Sequence[str]) -> None:
+    parser = build_parser("make ablations", __doc__)
+    parser.add_argument("--short", type=int, default=20, help="the length study trains up to this")
+    parser.add_argument("--only", choices=["sparsemax", "length"], help="run one study")
+    arguments = parser.parse_args(argv)
+    study = Study.of(arguments)
+    command = study.command("ablations", argv)
+
+    if arguments.only != "length":
+        results = study.run(dict.fromkeys(ABLATED, 1), timed=False)
+        table = quality_table(
+            results, "ablations", "Where sparsemax is used, and how it starts", ABLATED
+        )
+        write_report(
+            study.folder / "ablations.md",
+            f"Ablations: {study.name}",
+            [describe(results, command), table],
+        )
+        print(study.folder / "ablations.md")
+    if arguments.only == "length" or (arguments.scale != "tatoeba" and not arguments.only):
+        changes = study.changes | {"data.max_length": arguments.short}
+        short = dataclasses.replace(study, name=f"{study.name}-length", changes=changes)
+        _write_length_report(
+            short, short.run(dict.fromkeys(_LENGTH_SYSTEMS, 1), timed=False), command
+        )
+        print(short.folder / "README.md")
+    elif not arguments.only:
+        print(
+            "BLEU by length needs longer sentences than Tatoeba's: use SCALE=custom.",
+            file=sys.stderr,
+        )
+
+
+def _write_length_report(study: Study, results: Results, command: str) -> None:
+    short, references = study.arguments.short, results.references(*results.sets)
+    sources = [line for name in results.sets for line in results.data.read_set(name)[0]]
+    lengths = [len(ids) for ids in results.data.languages.source.encode(sources)]
+    hypotheses = {
+        name: results.hypotheses(runs[0], *results.sets) for name, runs in results.runs.items()
+    }
+    edges = [0, short // 2, short, 3 * short // 2, 2 * short, max(*lengths, 2 * short + 1)]
+    rows, curves = [], {name: ([], []) for name in hypotheses}  # type: ignore[var-annotated]
+    for low, high in itertools.pairwise(edges):
+        inside = [low < length <= high for length in lengths]
+        if not any(inside):
+            continue
+        row = {"source tokens": f"{low + 1} to {high}", "sentences": str(sum(inside))}
+        for name, lines in hypotheses.items():
+            picked = [list(itertools.compress(side, inside)) for side in (lines, references)]
+            scores = scoring.score(picked[0], picked[1:], results.language)
+            row |= {
+                f"{SYSTEMS[name].label}: {label}": f"{scores[metric]:.2f}"
+                for metric, label in (
+                    ("bleu", "BLEU"),
+                    ("chrf", "chrF"),
+                    ("length_ratio", "length ratio"),
+                )
+            }
+            curves[name][0].append(row["source tokens"])
+            curves[name][1].append(scores["bleu"])
+        rows.append(row)
+    figures.lines(
+        curves, f"Source tokens (trained on at most {short})", "BLEU", study.folder / "length.png"
+    )
+    table = Table("length", f"Trained on pairs of at most {short} tokens a side", rows)
+    parts = [describe(results, command), table, "![BLEU by source length](length.png)"]
+    write_report(study.folder / "README.md", "BLEU by length", parts)  # type: ignore[arg-type]
+
+
+if __name__ == "__main__":
+    sys.exit(run_program(lambda: ablations(sys.argv[1:])))

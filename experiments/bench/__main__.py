@@ -1,0 +1,234 @@
+"""Times ours and each peer in turn, and writes the results as JSON and as a table."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from argparse import Namespace
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from experiments import hardware
+from experiments.bench.timing import measure
+from experiments.jobs import Job, run_stage, write_json
+from experiments.peers import call
+from experiments.systems import SYSTEMS
+from experiments.tables import Table
+from optimized_transformer import scoring
+from optimized_transformer.cli import run_program
+from optimized_transformer.cli.arguments import Parser
+from optimized_transformer.data.corpus import tatoeba
+from optimized_transformer.data.prepare import prepare
+from optimized_transformer.data.prepared import PreparedData
+from optimized_transformer.presets import preset_settings
+from optimized_transformer.runs import Run
+
+RESULTS = Path("experiments/results/bench.json")
+MANUAL = Path("docs/speed.md")
+Rows = Iterator[dict[str, Any]]
+
+
+def _row(work: str, unit: str, ours: dict, peer: str, theirs: dict, goal: float | None) -> dict:
+    """`goal` is the least speed, as a multiple of the peer's, that we set out to reach."""
+    return {"work": work, "unit": unit, "ours": ours, "peer": peer, "theirs": theirs, "goal": goal}
+
+
+def _shape(size: str) -> dict[str, Any]:
+    return preset_settings("transformer", size).model.model_dump()
+
+
+def _tatoeba() -> PreparedData:
+    return prepare(tatoeba(), "tf_records/tatoeba")
+
+
+def _for_peers(data: PreparedData, folder: str, size: str) -> dict[str, Any]:
+    call(None, "bench.ours", "dump", data=data.folder, folder=folder)
+    sizes = [data.languages.source.symbols.size, data.languages.target.symbols.size]
+    return {"folder": folder, "shape": _shape(size), "vocabularies": sizes}
+
+
+def _trained(*systems: str) -> list[Job]:
+    """The runs of `make reproduce`, which are trained here if they are not there."""
+    data, work = _tatoeba().folder, Path("runs/experiments/tatoeba")
+    jobs = [
+        Job(system=s, data=data, work=work, settings=SYSTEMS[s].settings("tiny", {}))
+        for s in systems
+    ]
+    run_stage("train", jobs, 1)
+    return jobs
+
+
+def sparsemax(arguments: Namespace, folder: str) -> Rows:
+    for rows, width, goal in ((1024, 32000, 10), (8192, 32, 3)):
+        ours, softmax = (
+            call(None, "bench.ours", "normalizer", name=name, rows=rows, width=width)
+            for name in ("sparsemax", "softmax")
+        )
+        addons = call("addons", "peers.opennmt_tf", "normalizer", rows=rows, width=width)
+        work = f"sparsemax forward and backward, {rows:,} x {width:,}"
+        yield _row(work, "rows", ours, "Addons", addons, goal)
+        yield _row(work, "rows", ours, "softmax under XLA", softmax, None)
+
+
+def _training_rows(arguments: Namespace, folder: str, size: str, on_gpu: bool) -> Rows:
+    data = PreparedData.open(arguments.data) if arguments.data else _tatoeba()
+    budget = {"batch_tokens": 8192, "steps": 50} if on_gpu else {"batch_tokens": 2048, "steps": 10}
+    shared = _for_peers(data, folder, size) | budget
+    plain, optimized = (
+        call(None, "bench.ours", "train", data=data.folder, preset=preset, size=size, **budget)
+        for preset in ("transformer", "optimized")
+    )
+    sparse, unit = optimized.pop("sparse_phase"), "target tokens"
+    where = f"{size}, {data.folder.name}" + (", GPU" if on_gpu else "")
+    if on_gpu:
+        for name, ours, goal in (("transformer", plain, 1), ("optimized", sparse, 2)):
+            theirs = call(
+                "torch", "peers.pytorch", "train", optimized=name == "optimized", **shared
+            )
+            yield _row(f"training {name}, {where}", unit, ours, "PyTorch", theirs, goal)
+    else:
+        theirs = call("addons", "peers.opennmt_tf", "train", **shared)
+        yield _row(f"training transformer, {where}", unit, plain, "OpenNMT-tf", theirs, 1.3)
+    for phase, ours in (("dense start", optimized), ("sparse loss", sparse)):
+        work = f"training optimized, {phase}, {where}"
+        yield _row(work, unit, ours, "our transformer", plain, 1 / (1.15 if on_gpu else 1.25))
+
+
+def training(arguments: Namespace, folder: str) -> Rows:
+    return _training_rows(arguments, folder, "small", on_gpu=False)
+
+
+def gpu(arguments: Namespace, folder: str) -> Rows:
+    return _training_rows(arguments, folder, "base", on_gpu=True)
+
+
+def decoding(arguments: Namespace, folder: str) -> Rows:
+    shared = {"vocabulary": 32000, "length": 32, "batches": [32, 1]}
+    ours = call(None, "bench.ours", "decode", **shared)
+    opennmt = call(
+        "addons",
+        "peers.opennmt_tf",
+        "decode",
+        folder=folder,
+        shape=_shape("base"),
+        **shared | {"batches": [32]},
+    )
+    cores = len(hardware.cores())
+    ctranslate = call("torch", "peers.ctranslate", "decode", folder=folder, cores=cores, **shared)
+    work = "decoding, base, beam 5, batch {}".format
+    yield _row(work(32), "tokens", ours[0], "OpenNMT-tf", opennmt[0], 2)
+    for batch, mine, theirs in zip((32, 1), ours, ctranslate, strict=True):
+        yield _row(work(batch), "tokens", mine, "CTranslate2 float32", theirs, 0.7)
+
+
+def real_text(arguments: Namespace, folder: str) -> Rows:
+    jobs = _trained("transformer", "optimized")
+    plain, ours = (call(None, "bench.ours", "translate", run=j.folder, data=j.data) for j in jobs)
+    work = "decoding Tatoeba's test set, optimized, tiny"
+    yield _row(work, "sentences", ours, "our transformer", plain, 1 / 1.05)
+
+    def first_translation() -> float:
+        command = [sys.executable, "-m", "optimized_transformer", "translate", "--model"]
+        subprocess.run(
+            [*command, jobs[1].folder], input="你好。".encode(), capture_output=True, check=True
+        )
+        return 1
+
+    started = measure(first_translation, 3) | {"peak_mb": 0}
+    work = "the whole translate command on one line, second use, tiny"
+    yield _row(work, "commands", started, "10 seconds", {"per_second": 0.1}, 1)
+
+
+def quality(arguments: Namespace, folder: str) -> Rows:
+    """OpenNMT-tf trains for --minutes, and `best` for half as long. Both are scored on dev."""
+    data, minutes = _tatoeba(), arguments.minutes
+    shared = _for_peers(data, folder, "tiny")
+    theirs = call("addons", "peers.opennmt_tf", "train_for", minutes=minutes, peak=4e-3, **shared)
+    texts = [data.languages.target.decode(ids) for ids in theirs.pop("ids")]
+    theirs["bleu"] = scoring.score(texts, [data.read_set("dev")[1]], "en")["bleu"]
+    budget = {
+        "training.steps": 10**6,
+        "training.max_minutes": minutes / 2,
+        "training.validate_every": 10**6,
+    }
+    job = Job(
+        system="best",
+        data=data.folder,
+        work=Path(folder),
+        settings=preset_settings("best", "tiny", budget),
+    )
+    run_stage("train", [job], 1)
+    best = Run.open(job.folder).progress().best
+    assert best
+    work = f"dev BLEU of best after {minutes / 2:g} minutes, tiny, tatoeba"
+    yield _row(work, "BLEU", best.model_dump(), f"OpenNMT-tf after {minutes:g}", theirs, 1)
+
+
+PARTS = {part.__name__: part for part in (sparsemax, training, decoding, real_text, quality, gpu)}
+
+
+def _table(results: dict[str, Any]) -> Table:
+    def figure(side: dict[str, float], unit: str) -> tuple[float, str]:
+        if unit == "BLEU":
+            return side["bleu"], f"{side['bleu']:.2f}"
+        rate = side["per_second"]
+        return rate, f"{1 / rate:.1f} s" if unit == "commands" else f"{rate:,.0f} {unit}/s"
+
+    rows = []
+    for name in PARTS:
+        if name not in results:
+            rows.append({"work": f"{name} rows", "ours": "not measured"})
+        for row in results.get(name, {}).get("rows", []):
+            (ours, our_text), (theirs, their_text) = (
+                figure(row[s], row["unit"]) for s in ("ours", "theirs")
+            )
+            goal, stats = row["goal"], row["ours"]
+            rows.append(
+                {
+                    "work": row["work"],
+                    "ours": our_text,
+                    "against": row["peer"],
+                    "theirs": their_text,
+                    "ratio": f"{ours / theirs:.2f}",
+                    "goal": f"{goal:.2f}, {'met' if ours / theirs >= goal else 'missed'}"
+                    if goal
+                    else "",
+                    "our warm-up s": f"{stats['warm_up']:.1f}" if "warm_up" in stats else "",
+                    "our peak MB": f"{stats['peak_mb']:,.0f}" if stats.get("peak_mb") else "",
+                }
+            )
+    machines = "; ".join(sorted({part["hardware"] for part in results.values()}))
+    return Table("bench", "Results", rows, f"Hardware: {machines}.")
+
+
+def bench(argv: Sequence[str]) -> None:
+    parser = Parser(prog="make bench", description=__doc__)
+    parser.add_argument(
+        "--only", nargs="+", choices=list(PARTS), help="other rows keep their figures"
+    )
+    parser.path("--data", "DATA", "prepared data for the training rows; default: Tatoeba")
+    parser.add_argument("--minutes", type=float, default=20, help="of OpenNMT-tf's quality run")
+    arguments = parser.parse_args(argv)
+    results = json.loads(RESULTS.read_bytes()) if RESULTS.exists() else {}
+    has_gpu, devices = bool(hardware.gpus()), os.environ.get("CUDA_VISIBLE_DEVICES", "0")
+    for name in arguments.only or PARTS:
+        if name == "gpu" and not has_gpu:
+            continue
+        os.environ["CUDA_VISIBLE_DEVICES"] = devices.split(",")[0] if name == "gpu" else "-1"
+        print(f"Timing {name}", file=sys.stderr)
+        with tempfile.TemporaryDirectory() as folder:
+            results[name] = {
+                "hardware": hardware.describe(),
+                "rows": list(PARTS[name](arguments, folder)),
+            }
+        write_json(RESULTS, results)
+    table = _table(results).markdown()
+    before, _, rest = MANUAL.read_text("utf-8").partition("## Results")
+    MANUAL.write_text(before + table + "\n" + rest[rest.index("\n## ") :], "utf-8")
+    print(table)
+
+
+if __name__ == "__main__":
+    sys.exit(run_program(lambda: bench(sys.argv[1:])))

@@ -1,0 +1,86 @@
+"""Our side of each benchmark."""
+
+from pathlib import Path
+from typing import Any
+
+from experiments.bench.timing import measure
+from experiments.peers import serve
+from optimized_transformer.cli import configure_process
+
+configure_process()  # As the command line does, and before TensorFlow loads.
+
+import numpy as np  # noqa: E402
+import tensorflow as tf  # noqa: E402
+
+from experiments.bench.normalizers import time_normalizer  # noqa: E402
+from optimized_transformer import Translator, ops  # noqa: E402
+from optimized_transformer.config import DecodingSettings, TrainingSettings  # noqa: E402
+from optimized_transformer.data.batches import BatchStream  # noqa: E402
+from optimized_transformer.data.prepared import PreparedData  # noqa: E402
+from optimized_transformer.engine import Engine  # noqa: E402
+from optimized_transformer.models import Symbols, build_model  # noqa: E402
+from optimized_transformer.presets import preset_settings  # noqa: E402
+from optimized_transformer.text.lines import write_lines  # noqa: E402
+from optimized_transformer.training.cluster import Cluster  # noqa: E402
+from optimized_transformer.training.loop import build_trainer  # noqa: E402
+from optimized_transformer.training.trainer import Controls  # noqa: E402
+
+
+def normalizer(name: str, rows: int, width: int) -> Any:
+    return time_normalizer(
+        {"sparsemax": ops.sparsemax, "softmax": tf.nn.softmax}[name], rows, width, True
+    )
+
+
+def dump(data: str, folder: str) -> Any:
+    """Writes one epoch and the dev sources as lines of ids, so that peers read the same tokens."""
+    prepared = PreparedData.open(data)
+    stream = BatchStream(prepared, TrainingSettings())
+    batches = list(stream.dataset().take(min(stream.batches_in_epoch, 2000)).as_numpy_iterator())
+    order = np.random.default_rng(0).permutation(
+        sum(int(s[:, 0].astype(bool).sum()) for s, _ in batches)
+    )
+    for side, name in enumerate(("source", "target")):
+        rows = [row[row > 0][:-1] for batch in batches for row in batch[side] if row[0]]
+        write_lines(Path(folder, f"train.{name}"), [" ".join(map(str, rows[i])) for i in order])
+    dev = prepared.languages.source.encode(prepared.read_set("dev")[0])
+    write_lines(Path(folder, "dev.source"), [" ".join(map(str, ids[:-1])) for ids in dev])
+
+
+def train(data: str, preset: str, size: str, batch_tokens: int, steps: int) -> Any:
+    """Steps from fresh weights; for a sparse output, both in the dense start and after it."""
+    changes = {"training.batch_tokens": batch_tokens, "training.accumulate": 1}
+    prepared, settings = PreparedData.open(data), preset_settings(preset, size, changes)
+    trainer = build_trainer(prepared, settings, Cluster())
+    batches = trainer.grouped(BatchStream(prepared, settings.training).dataset().take(steps))
+
+    def phase(dense: bool) -> dict[str, float]:
+        trainer.controls = Controls(learning_rate=1e-4, dense=dense)
+        return measure(
+            lambda: sum(trainer.train_step(batch)["target_tokens"] for batch in batches), 3
+        )
+
+    return phase(True) | ({"sparse_phase": phase(False)} if trainer.model.alpha > 1 else {})  # type: ignore[dict-item]
+
+
+def decode(batches: list[int], vocabulary: int, length: int) -> Any:
+    symbols = Symbols(vocabulary)
+    engine = Engine(build_model(preset_settings("transformer", "base").model, symbols, symbols))
+
+    def timed(batch: int) -> dict[str, float]:
+        settings = DecodingSettings(batch_size=batch, max_output_ratio=0, max_output_extra=length)
+        sources = np.random.default_rng(0).integers(4, vocabulary, (batch, length)).tolist()
+        return measure(
+            lambda: sum(len(best.ids) for (best,) in engine.search(sources, settings)), 3
+        )
+
+    return [timed(batch) for batch in batches]
+
+
+def translate(run: str, data: str) -> Any:
+    translator, (sources, _) = Translator.load(run), PreparedData.open(data).read_set("test")
+    return measure(lambda: len(translator.translate(sources, split=False)), 5)
+
+
+if __name__ == "__main__":
+    serve(globals())

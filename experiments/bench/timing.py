@@ -1,0 +1,26 @@
+"""The one stopwatch that ours and every peer is timed with."""
+
+import resource
+import statistics
+import sys
+import time
+from collections.abc import Callable
+
+
+def measure(work: Callable[[], float], repeats: int) -> dict[str, float]:
+    """`work` returns how many units it did. Its first call, which compiles, is timed apart."""
+    seconds = []
+    for _ in range(1 + repeats):
+        started = time.perf_counter()
+        units = work()
+        seconds.append(time.perf_counter() - started)
+    median = statistics.median(seconds[1:])
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return {
+        "seconds": median,
+        "fastest": min(seconds[1:]),
+        "slowest": max(seconds[1:]),
+        "per_second": units / median,
+        "warm_up": max(0.0, seconds[0] - median),
+        "peak_mb": peak / (2**20 if sys.platform == "darwin" else 2**10),
+    }

@@ -1,0 +1,147 @@
+"""Trains and measures each system in a process of its own. Finished work is never redone."""
+
+import hashlib
+import json
+import logging
+import os
+import queue
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import pydantic
+
+from experiments import hardware
+from optimized_transformer.cli import run_program
+from optimized_transformer.config import Settings
+from optimized_transformer.data.prepared import PreparedData
+from optimized_transformer.errors import UserError
+from optimized_transformer.runs import Run
+from optimized_transformer.storage import atomic_file, atomic_folder
+from optimized_transformer.text.lines import write_lines
+
+logger = logging.getLogger(__name__)
+
+_TIMED_STEPS = 60
+_TIMED_PASSES = 3
+
+
+class Job(pydantic.BaseModel):
+    system: str
+    data: Path
+    work: Path
+    settings: Settings
+
+    @property
+    def name(self) -> str:
+        return f"{self.system}-seed{self.settings.training.seed}"
+
+    @property
+    def folder(self) -> Path:
+        """Named by what decides the result, so a change starts a new run beside the old one."""
+        fingerprint = PreparedData.open(self.data).manifest.fingerprint
+        decided = self.settings.model_dump_json() + fingerprint
+        return self.work / f"{self.name}-{hashlib.sha256(decided.encode()).hexdigest()[:8]}"
+
+    def result(self, stage: str) -> Path:
+        return self.folder / {"train": "outputs", "speed": "speed.json"}[stage]
+
+
+def run_stage(stage: str, jobs: Sequence[Job], parallel: int) -> None:
+    """Runs `parallel` jobs at a time, each on its own share of the cores."""
+    shares: queue.SimpleQueue[list[int]] = queue.SimpleQueue()
+    for index in range(parallel):
+        shares.put(hardware.cores()[index::parallel])
+
+    def run(job: Job) -> None:
+        log = job.work / f"{job.name}.log"
+        share = shares.get()
+        logger.info("%s: %s (log: %s)", job.name, stage, log)
+        try:
+            with log.open("a") as file:
+                command = [
+                    sys.executable,
+                    "-m",
+                    "experiments.jobs",
+                    stage,
+                    job.model_dump_json(),
+                    json.dumps(share),
+                ]
+                status = subprocess.run(command, stdout=file, stderr=file).returncode
+        finally:
+            shares.put(share)
+        if status:
+            last = log.read_text("utf-8").strip().rpartition("\n")[2]
+            raise UserError(f"{job.name} stopped with status {status}: {last}")
+
+    for job in jobs:
+        job.work.mkdir(parents=True, exist_ok=True)
+    with ThreadPoolExecutor(parallel) as pool:
+        list(pool.map(run, [job for job in jobs if not job.result(stage).exists()]))
+
+
+def train_and_translate(job: Job) -> None:
+    from optimized_transformer import Translator
+    from optimized_transformer.training.loop import train
+
+    data = PreparedData.open(job.data)
+    progress = train(data, job.folder, job.settings).progress()
+    translator = Translator.load(job.folder)
+    with atomic_folder(job.result("train")) as folder:
+        for name in data.manifest.sets.keys() - {"dev"}:
+            translations = translator.translate(data.read_set(name)[0], split=False)
+            write_lines(folder / f"{name}.txt", translations)
+        record = progress.model_dump(include={"step", "target_tokens", "validations", "best"})
+        record |= {"parameters": translator.model.count_params(), "settings": job.settings.flat()}
+        write_json(folder / "training.json", record)
+
+
+def measure_speed(job: Job) -> None:
+    """Times training steps and decoding from the trained weights, under XLA, once compiled."""
+    from optimized_transformer import Translator
+    from optimized_transformer.data.batches import BatchStream
+    from optimized_transformer.training.cluster import Cluster
+    from optimized_transformer.training.loop import build_trainer
+
+    data = PreparedData.open(job.data)
+    trainer = build_trainer(data, job.settings, Cluster())
+    trainer.model.assign_weights(Run.open(job.folder).weights())
+    batches = trainer.grouped(BatchStream(data, job.settings.training).dataset())
+    steps = list(batches.take(min(_TIMED_STEPS, job.settings.training.steps)))
+    for _ in range(2):  # The first pass compiles.
+        started = time.perf_counter()
+        tokens = sum(trainer.train_step(step)["target_tokens"] for step in steps)
+        training_rate = tokens / (time.perf_counter() - started)
+
+    translator = Translator.load(job.folder)
+    name = min(data.manifest.sets.keys() - {"dev"})
+    sources, seconds = data.read_set(name)[0], []
+    for _ in range(1 + _TIMED_PASSES):
+        started = time.perf_counter()
+        translator.translate(sources, split=False)
+        seconds.append(time.perf_counter() - started)
+    speed = {
+        "hardware": hardware.describe(),
+        "training_tokens_per_second": training_rate,
+        "decoded_set": name,
+        "decoded_sentences": len(sources),
+        "decoding_seconds": statistics.median(seconds[1:]),
+    }
+    write_json(job.result("speed"), speed)
+
+
+def write_json(path: Path, value: Any) -> None:
+    with atomic_file(path) as file:
+        file.write(json.dumps(value, indent=1, ensure_ascii=False).encode() + b"\n")
+
+
+if __name__ == "__main__":
+    if sys.platform == "linux":
+        os.sched_setaffinity(0, json.loads(sys.argv[3]))
+    work = {"train": train_and_translate, "speed": measure_speed}[sys.argv[1]]
+    sys.exit(run_program(lambda: work(Job.model_validate_json(sys.argv[2]))))

@@ -1,0 +1,74 @@
+"""The systems that the reports compare, and what the paper says of them."""
+
+from typing import Any, NamedTuple
+
+from optimized_transformer.config import Settings
+from optimized_transformer.presets import preset_settings
+
+
+class System(NamedTuple):
+    label: str
+    preset: str
+    changes: dict[str, Any] = {}
+
+    def settings(self, size: str, changes: dict[str, Any]) -> Settings:
+        return preset_settings(self.preset, size, self.changes | changes)
+
+
+BASELINE = "transformer"
+
+SYSTEMS = {
+    "rnn": System("RNN, no attention", "rnn"),
+    "rnnsearch": System("RNNSearch", "rnnsearch"),
+    "convs2s": System("ConvS2S", "convs2s"),
+    "transformer": System("Transformer-base", "transformer"),
+    "bilstm": System("+ BiLSTM positions", "bilstm"),
+    "sparsemax": System("+ sparsemax", "sparsemax"),
+    "optimized": System("Optimized (both)", "optimized"),
+    "best": System("Best (ours)", "best"),
+    "sparse_attention": System(
+        "Sparsemax in attention only", "sparsemax", {"model.output": "softmax"}
+    ),
+    "sparse_output": System(
+        "Sparsemax in the output only", "transformer", {"model.output": "sparsemax"}
+    ),
+    "literal": System(
+        "Optimized, no dense start or scaling",
+        "optimized",
+        {
+            "training.dense_start": 0,
+            "model.sparse_attention_scale": 1,
+            "model.sparse_output_scale": 1,
+        },
+    ),
+}
+REPRODUCED = list(SYSTEMS)[:8]
+ABLATED = ["transformer", "sparse_attention", "sparse_output", "sparsemax", "optimized", "literal"]
+
+# On WMT17 Chinese to English. The paper's mean is over newstest2017, cwmt2018 and newstest2018;
+# it gives the means of RNNSearch and ConvS2S only as differences.
+PAPER_NEWSTEST2017 = {
+    "rnnsearch": 22.21,
+    "convs2s": 22.76,
+    "transformer": 23.22,
+    "optimized": 24.08,
+}
+PAPER_MEAN = {
+    "rnnsearch": 22.16,
+    "convs2s": 22.55,
+    "transformer": 22.99,
+    "bilstm": 23.67,
+    "sparsemax": 23.26,
+    "optimized": 23.72,
+}
+PAPER_PARAMETERS = {"transformer": 6.78e6, "optimized": 6.83e6}
+PAPER_SECONDS = {"transformer": 4852.33, "optimized": 4862.76}
+PAPER_CLAIMS = [  # (better, worse)
+    ("optimized", "transformer"),
+    ("bilstm", "transformer"),
+    ("sparsemax", "transformer"),
+    ("optimized", "convs2s"),
+    ("optimized", "rnnsearch"),
+    ("transformer", "convs2s"),
+    ("transformer", "rnnsearch"),
+]

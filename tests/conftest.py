@@ -1,0 +1,70 @@
+import os
+import shutil
+
+import pytest
+import toys
+from filelock import FileLock
+
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+os.environ.setdefault("TF_CPU_ALLOCATOR_USE_BFC", "true")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def common(tmp_path_factory):
+    """A folder that all workers of this test run share."""
+    base = tmp_path_factory.getbasetemp()
+    folder = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
+    os.environ["XDG_CACHE_HOME"] = str(folder / "cache")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def data(common):
+    from optimized_transformer.data.prepare import prepare
+
+    with FileLock(common / "data.lock"):
+        return prepare(toys.corpus(), common / "data")
+
+
+@pytest.fixture(scope="session")
+def run(common, data):
+    """The paper's model, trained until it translates the toy language. Do not change it."""
+    from optimized_transformer.runs import Run
+    from optimized_transformer.training.loop import train
+
+    with FileLock(common / "run.lock"):
+        if not Run.exists(common / "run"):
+            settings = toys.settings(steps=500, validate_every=100, profile_step=30)
+            train(data, common / "run", settings)
+    return Run.open(common / "run")
+
+
+@pytest.fixture
+def run_copy(run, tmp_path):
+    return shutil.copytree(run.folder, tmp_path / "copy")
+
+
+@pytest.fixture(scope="session")
+def translator(run):
+    from optimized_transformer import Translator
+
+    return Translator.load(run.folder)
+
+
+@pytest.fixture
+def refused(capsys, monkeypatch):
+    """Runs a command that must fail with one line, and returns that line."""
+    from optimized_transformer import cli
+
+    monkeypatch.setattr(cli, "configure_process", lambda: None)
+
+    def call(*arguments):
+        try:
+            status = cli.main(list(map(str, arguments)))
+        except SystemExit as stop:
+            status = stop.code
+        out, error = capsys.readouterr()
+        assert status and not out and error.startswith("error: ") and error.count("\n") == 1
+        return error
+
+    return call

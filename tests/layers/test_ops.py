@@ -1,0 +1,123 @@
+import keras
+import numpy as np
+import pytest
+import reference
+from backends import MODES, gradient, numpy, run
+from numpy.testing import assert_allclose, assert_array_equal
+
+from optimized_transformer.ops import entmax, entmax15, sparsemax, top_log_probabilities
+
+INF = np.inf
+ALPHAS = [1.0, 1.001, 1.25, 1.5, 1.8, 2.0]
+modes = pytest.mark.parametrize("mode", MODES)
+
+
+@modes
+@pytest.mark.parametrize(
+    ("logits", "expected"),
+    [
+        pytest.param([1, 0.8, 0.1], [0.6, 0.4, 0], id="S1"),
+        pytest.param([1, 1], [0.5, 0.5], id="S1-tie"),
+        pytest.param([1, 0.5, -INF], [0.75, 0.25, 0], id="S2"),
+        pytest.param([[3e8, 2e8], [1e9, 1e9]], [[1, 0], [0.5, 0.5]], id="S4"),
+    ],
+)
+def test_sparsemax_values(logits, expected, mode):
+    assert_allclose(run(sparsemax, logits, mode), expected, atol=1e-6)
+
+
+def test_the_papers_formula_is_the_two_class_case():
+    t = np.linspace(-2, 2, 17)
+    assert_allclose(run(sparsemax, np.stack([t, 0 * t], 1))[:, 0], np.clip((t + 1) / 2, 0, 1))
+
+
+@modes
+def test_s2_s3_masked_entries_and_rows_have_zero_gradient(mode):
+    logits = [[1, 0.5, -INF], [-INF, -INF, -INF]]
+    assert_array_equal(run(sparsemax, logits, mode), [[0.75, 0.25, 0], [0, 0, 0]])
+    weighted = gradient(lambda z: sparsemax(z) * np.array([1, 2, 3], "float32"))
+    assert_allclose(run(weighted, logits, mode), [[-0.5, 0.5, 0], [0, 0, 0]])
+
+
+@modes
+@pytest.mark.parametrize("alpha", [1.0, 1.3, 1.5, 2.0])
+@pytest.mark.parametrize("width", [3, 2000])
+def test_s3_nan_stays_in_its_row(alpha, width, mode):
+    logits = np.random.default_rng(0).normal(size=(3, width)) * 5
+    logits[0, 1], logits[1] = np.nan, -INF
+    result = run(lambda z: entmax(z, alpha=alpha), logits, mode)
+    assert np.isnan(result[0, 1])
+    assert not result[1].any()
+    assert_allclose(result[2], reference.entmax(logits[2], alpha), atol=1e-5)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_s5_half_precision(dtype):
+    assert_array_equal(run(sparsemax, [-512, -520, -520], dtype=dtype), [1, 0, 0])
+    assert_array_equal(run(sparsemax, np.ones(4096), dtype=dtype), np.full(4096, 1 / 4096))
+    assert keras.ops.dtype(sparsemax(keras.ops.ones(3, dtype))) == dtype
+
+
+def test_s6_mask_on_any_axis():
+    logits, mask, expected = np.array([[0.5, 9, 0], [1, 0, 1], [0.75, 0, 0.25]])
+    assert_allclose(run(lambda z: sparsemax(z, mask=mask > 0), logits), expected)
+    inner = (1, 3, 1, 1)
+    wide = np.broadcast_to(logits.reshape(inner), (2, 3, 4, 5))
+    result = run(lambda z: sparsemax(z, axis=1, mask=mask.reshape(inner) > 0), wide)
+    assert_allclose(result, np.broadcast_to(expected.reshape(inner), wide.shape))
+
+
+@modes
+def test_s8_a_support_of_thousands_is_exact(mode):
+    logits = (np.random.default_rng(0).normal(size=(2, 32000)) * [[0.001], [3]]).astype("float32")
+    result = run(sparsemax, logits, mode)
+    assert (result[0] > 0).sum() > 1000
+    assert_allclose(result, reference.entmax(logits, 2), atol=2e-7)
+
+
+@pytest.mark.parametrize("alpha", ALPHAS)
+@pytest.mark.parametrize("width", [1, 2, 17, 300, 2500])
+def test_values_match_the_reference(alpha, width):
+    random = np.random.default_rng(width)
+    logits = random.normal(size=(24, width)) * 10 ** random.uniform(-3, 2, (24, 1))
+    logits[::4] = logits[::4].round(1)  # Ties.
+    logits = (logits + random.normal(size=(24, 1)) * 20).astype("float32")
+    result = run(lambda z: entmax(z, alpha=alpha), logits, "xla")
+    assert_allclose(result, reference.entmax(logits, alpha), atol=1e-5)
+    assert_allclose(result.sum(-1), 1, atol=1e-4)
+
+
+@pytest.mark.parametrize("alpha", ALPHAS)
+def test_gradients_match_finite_differences(alpha):
+    logits, weights = np.random.default_rng(1).normal(size=(2, 4, 7)).astype("float32")
+    expected = reference.finite_differences(
+        lambda z: (reference.entmax(z, alpha) * weights).sum(), logits
+    )
+    actual = run(gradient(lambda z: entmax(z, alpha=alpha) * weights), logits, "xla")
+    assert_allclose(actual, expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("alpha", [1.0, 1.5, 2.0])
+@pytest.mark.parametrize("width", [9, 2500])
+def test_top_log_probabilities(alpha, width):
+    logits = np.random.default_rng(2).normal(size=(4, width)) * [[0.01], [0.3], [1], [9]]
+    values, indices = top_log_probabilities(keras.ops.array(logits, "float32"), 5, alpha)
+    assert_array_equal(indices, np.argsort(-logits)[:, :5])
+    expected = -np.sort(-reference.entmax(logits, alpha))[:, :5]
+    assert_allclose(np.exp(numpy(values)), expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("function", [sparsemax, entmax15, entmax])
+def test_as_activation_and_on_symbolic_tensors(function, tmp_path):
+    inputs = keras.Input((4,))
+    model = keras.Model(inputs, function(keras.layers.Dense(3, activation=function)(inputs) * 3))
+    model.save(tmp_path / "model.keras")
+    x = np.random.default_rng(0).normal(size=(2, 4))
+    assert_allclose(numpy(keras.saving.load_model(tmp_path / "model.keras")(x)), numpy(model(x)))
+    assert_allclose(numpy(model(x)).sum(-1), 1, atol=1e-6)
+
+
+@pytest.mark.parametrize("alpha", [0.9, 2.1, "sparse"])
+def test_bad_alpha_is_refused(alpha):
+    with pytest.raises(ValueError, match="alpha in"):
+        entmax([1.0], alpha=alpha)

@@ -1,0 +1,124 @@
+import collections
+import random
+
+import numpy as np
+import pytest
+import toys
+
+from optimized_transformer.config import DataSettings, TrainingSettings
+from optimized_transformer.data.batches import BatchStream
+from optimized_transformer.data.corpus import Corpus, read_two_files, tatoeba
+from optimized_transformer.data.prepare import prepare
+from optimized_transformer.errors import UserError
+
+
+def prepared(folder, train, dev=(("甲", "dev"),), **settings):
+    return prepare(Corpus("toy", "zh", "en", train, dev), folder, DataSettings(**settings))
+
+
+def take(stream, first, count):
+    return list(stream.dataset(first).take(count).as_numpy_iterator())
+
+
+def test_c3_pairs_are_dropped_whole_and_counted(tmp_path):
+    good = [("一", "one"), ("二", "two")]
+    bad = [("", "x"), ("三", " \u3000"), (" 一", "one"), ("甲", "dev"), ("丙", "test")]
+    bad += [("四 " * 200, "four " * 200), ("五", "five " * 60)]
+    corpus = Corpus("toy", "zh", "en", good + bad, [("甲", "dev")], {"t": [("乙", "test")]})
+    data = prepare(corpus, tmp_path / "data")
+    reasons = {"empty": 2, "duplicate": 1, "in_dev_or_test": 2, "too_long": 1, "length_ratio": 1}
+    assert (data.manifest.given, data.manifest.kept, data.manifest.dropped) == (9, 2, reasons)
+    ((source, target),) = take(BatchStream(data, TrainingSettings(buckets=1)), 0, 1)
+    decode = data.languages.source.decode, data.languages.target.decode
+    rows = zip(source[:2].tolist(), target[:2].tolist(), strict=True)
+    assert sorted((decode[0](s), decode[1](t)) for s, t in rows) == good
+
+
+def test_the_way_a_file_was_saved_changes_no_record(tmp_path):
+    rows, contents = toys.pairs(300), set()
+    for name, (start, between, end) in enumerate(
+        [("", "\n", "\n"), ("\ufeff", "\r\n", "\r\n"), ("", "\n", ""), ("\n", "\n\n", "\n\n")]
+    ):
+        paths = tmp_path / "zh", tmp_path / "en"
+        for side, path in enumerate(paths):
+            path.write_bytes((start + between.join(row[side] for row in rows) + end).encode())
+        data = prepared(tmp_path / str(name), read_two_files(*paths), dev=None)
+        names = ("train-00000.tfrecord", "source.model", "dev.source.txt")
+        contents.add(tuple((data.folder / name).read_bytes() for name in names))
+    assert len(contents) == 1
+    assert data.manifest.sets["dev"] == data.manifest.dropped["split_off_as_dev"] > 5
+
+
+def test_an_interrupted_prepare_leaves_nothing(tmp_path):
+    def interrupted():
+        yield from toys.pairs(50)
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        prepared(tmp_path / "data", interrupted())
+    assert not list(tmp_path.iterdir())
+
+
+def test_existing_data_is_kept(tmp_path):
+    first = prepared(tmp_path / "data", toys.pairs(50))
+    assert prepared(tmp_path / "data", toys.pairs(50)).manifest == first.manifest
+    with pytest.raises(UserError, match="holds other data"):
+        prepared(tmp_path / "data", toys.pairs(60))
+    assert first.shard_paths()
+
+
+def test_the_built_in_corpus_in_both_directions():
+    assert next(iter(tatoeba().train)) == next(iter(tatoeba("en", "zh").train))[::-1]
+    assert len(list(tatoeba().train)) == 27626
+
+
+@pytest.fixture(scope="module")
+def varied(tmp_path_factory):
+    """Lengths from 1 to 100, in two domains, one after the other."""
+    generator = random.Random(0)
+
+    def sentence(letters, length):
+        return " ".join(generator.choices(letters, k=length))
+
+    rows = [
+        (sentence(letters, length), sentence(letters, length))
+        for letters in ("abcdefg", "tuvwxyz")
+        for length in generator.choices(range(1, 101), k=1500)
+    ]
+    data = prepared(tmp_path_factory.mktemp("varied") / "data", rows, shard_size=700)
+    return data, BatchStream(data, TrainingSettings(batch_tokens=1000, buckets=5))
+
+
+def test_t1_batches_have_few_shapes_and_an_epoch_has_each_pair_once(varied):
+    data, stream = varied
+    batches = take(stream, 0, 500)
+    assert {(*s.shape, t.shape[1]) for s, t in batches} == set(stream.buckets)
+    assert len(stream.buckets) == 5 and data.manifest.shards > 1
+    size = stream.batches_in_epoch
+    epochs = [
+        collections.Counter(
+            (s.tobytes(), t.tobytes())
+            for batch in part
+            for s, t in zip(*batch, strict=True)
+            if s[0]
+        )
+        for part in (batches[:size], batches[size : 2 * size])
+    ]
+    assert epochs[0] == epochs[1] and len(epochs[0]) == epochs[0].total() == data.manifest.kept
+    assert list(epochs[0]) != list(epochs[1])
+
+
+def test_t7_the_first_batches_mix_the_domains(varied):
+    data, stream = varied
+    rows = [row for source, _ in take(stream, 0, 100) for row in source.tolist() if row[0]]
+    share = np.mean([data.languages.source.decode(row)[0] < "m" for row in rows[:300]])
+    assert 0.35 < share < 0.65
+
+
+def test_t2_a_restart_gives_the_same_batches_and_reads_no_skipped_one(varied):
+    _, stream = varied
+    whole = take(stream, 0, 300)
+    for first in (1, 17, stream.batches_in_epoch - 1, stream.batches_in_epoch, 260):
+        for got, expected in zip(take(stream, first, 40), whole[first:], strict=False):
+            np.testing.assert_array_equal(got[0], expected[0])
+    assert len(take(stream, 10**9, 1)) == 1  # Reading up to here would take days.

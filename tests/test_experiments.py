@@ -1,0 +1,163 @@
+import csv
+import hashlib
+import http.server
+import io
+import subprocess
+import sys
+import tarfile
+import threading
+import tomllib
+import zipfile
+
+import pytest
+import toys
+
+from experiments import wmt17
+from experiments.downloads import download
+from experiments.systems import REPRODUCED, SYSTEMS
+from experiments.tables import Table
+from optimized_transformer import scoring
+from optimized_transformer.errors import UserError
+from optimized_transformer.text.lines import read_lines
+
+
+@pytest.fixture
+def server():
+    """Serves `files` on loopback, with ranges; `cut` drops the connection after so many bytes."""
+
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            if self.path[1:] not in site.files:
+                return self.send_error(404)
+            start = int(self.headers.get("Range", "bytes=0-")[6:-1])
+            site.starts.append(start)
+            body = site.files[self.path[1:]][start:]
+            self.send_response(206 if start else 200)
+            self.send_header("Content-Length", str(len(body)))
+            self.end_headers()
+            return self.wfile.write(body[: site.cut])
+
+    with http.server.HTTPServer(("127.0.0.1", 0), Handler) as site:
+        site.files, site.starts, site.cut = {}, [], None
+        site.url = f"http://127.0.0.1:{site.server_port}"
+        threading.Thread(target=site.serve_forever).start()
+        yield site
+        site.shutdown()
+
+
+def checksum(content):
+    return f"sha256:{hashlib.sha256(content).hexdigest()}"
+
+
+def test_c9_a_truncated_download_is_not_kept_and_goes_on(server, tmp_path):
+    content = server.files["a"] = bytes(range(256)) * 40
+    server.cut = 1000
+    with pytest.raises(UserError, match="checksum"):
+        download(f"{server.url}/a", tmp_path / "a", checksum(content))
+    assert not (tmp_path / "a").exists()
+    server.cut = None
+    download(f"{server.url}/a", tmp_path / "a", checksum(content))
+    assert (tmp_path / "a").read_bytes() == content and server.starts == [0, 1000]
+    with pytest.raises(UserError, match="checksum"):
+        download(f"{server.url}/a", tmp_path / "b", checksum(b"other"))
+    assert [path.name for path in tmp_path.iterdir()] == ["a"]
+
+
+def test_c10_sgm_with_a_bare_ampersand(tmp_path):
+    (tmp_path / "a.sgm").write_text('<doc>\n<seg id="1">R&D < 5 &amp; up</seg>\n</doc>\n')
+    assert wmt17.read_sgm(tmp_path / "a.sgm") == ["R&D < 5 &amp; up"]
+
+
+@toys.needs_shared
+@pytest.mark.parametrize(("role", "language"), [("src", "zh"), ("ref", "en")])
+def test_c10_the_real_test_set(role, language):
+    wmt = toys.SHARED / "wmt"
+    segments = wmt17.read_sgm(wmt / f"sgm/newstest2017-zhen-{role}.{language}.sgm")
+    assert segments == list(read_lines(wmt / f"newstest2017.{language}"))
+
+
+@pytest.fixture
+def small_wmt(server, tmp_path):
+    """Every archive of the real manifest, with its real member names and toy text."""
+    manifest = wmt17.MANIFEST.read_text()
+    for number, archive in enumerate(tomllib.loads(manifest)["archive"]):
+        members = {"../escape": b"x"}
+        for index, names in enumerate(
+            [*archive.get("train", []), *archive.get("sets", {}).values()]
+        ):
+            for side, name in enumerate(names):
+                form = '<seg id="1">{}</seg>\n' if name.endswith(".sgm") else "{}\n"
+                rows = toys.pairs(40, 100 * number + index)
+                members[name] = "".join(form.format(row[side]) for row in rows).encode()
+        packed = io.BytesIO()
+        zipped = archive["file"].endswith(".zip")
+        with (
+            zipfile.ZipFile(packed, "w")
+            if zipped
+            else tarfile.open(fileobj=packed, mode="w:gz") as file
+        ):
+            for name, content in members.items():
+                info = tarfile.TarInfo(name)
+                info.size = len(content)
+                file.writestr(name, content) if zipped else file.addfile(info, io.BytesIO(content))
+        server.files[archive["file"]] = packed.getvalue()
+        manifest = manifest.replace(archive["url"], f"{server.url}/{archive['file']}")
+        manifest = manifest.replace(archive["checksum"], checksum(packed.getvalue()))
+    assert "https:" not in manifest and manifest.count("http:") == manifest.count(server.url)
+    (tmp_path / "wmt17.toml").write_text(manifest)
+    return tmp_path / "wmt17.toml"
+
+
+def test_wmt17_names_all_that_is_missing_and_uses_what_is_there(small_wmt, server, tmp_path):
+    absent = {name: server.files.pop(name) for name in ("neu2017.zip", "wmt18-test.tgz")}
+    with pytest.raises(UserError, match=r"neu2017.zip .*404.*wmt18-test.tgz"):
+        wmt17.corpus(small_wmt, tmp_path / "archives", offline=False)
+    for name, content in absent.items():
+        (tmp_path / "archives" / name).write_bytes(content)
+    corpus = wmt17.corpus(small_wmt, tmp_path / "archives", offline=True)
+    assert len(list(corpus.train)) == 28 * 40 and list(corpus.dev) == toys.pairs(40, 800)
+    assert sorted(corpus.tests) == ["newstest2017", "newstest2018"]
+    assert not list(tmp_path.rglob("escape"))
+
+
+def test_tables_keep_text_as_text(tmp_path):
+    table = Table("t", "50% <b>", [{"a|b": "=1+1", "c_d": "+0.50"}])
+    table.write(tmp_path)
+    assert (tmp_path / "t.csv").read_text() == "a|b,c_d\n'=1+1,+0.50\n"
+    assert r"a\textbar{}b & c\_d" in (tmp_path / "t.tex").read_text()
+    assert r"| a\|b | c\_d |" in table.markdown() and "<b>" not in table.markdown()
+
+
+@pytest.mark.slow
+def test_all_of_reproduce_and_the_length_study_at_toy_size(small_wmt, tmp_path):
+    extra = toys.write_pairs(tmp_path, "cwmt", toys.pairs(20, 9))
+    options = ["--scale", "wmt17", "--manifest", small_wmt, "--root", tmp_path, "--size", "tiny"]
+    options += ["--test", "cwmt2018", *extra, *toys.set_flags(toys.SMALL | {"training.steps": 150})]
+
+    def experiment(name, *more):
+        command = [sys.executable, "-m", f"experiments.{name}", *options, *more]
+        result = subprocess.run(command, cwd=toys.ROOT, capture_output=True, text=True)
+        assert result.returncode == 0, result.stderr
+        return result.stderr
+
+    assert "8 of 8 runs are left" in experiment("reproduce")
+    folder = tmp_path / "experiments/results/wmt17"
+    with (folder / "figure1.csv").open(encoding="utf-8") as file:
+        rows = {row["system"].lstrip("'"): row for row in csv.DictReader(file)}
+    assert list(rows) == [SYSTEMS[name].label for name in REPRODUCED]
+    stored = list(read_lines(folder / "outputs/optimized-seed1/cwmt2018.txt"))
+    bleu = scoring.score(stored, [list(read_lines(extra[1]))], "en")["bleu"]
+    assert bleu > 0 and rows["Optimized (both)"]["measured cwmt2018"] == f"{bleu:.2f}"
+    for name in (
+        "figure1.png",
+        "learning_curves.png",
+        "table2.tex",
+        "table3.csv",
+        "generations.csv",
+    ):
+        assert (folder / name).stat().st_size
+
+    assert "1 of 2 runs are left" in experiment("reproduce", "--systems", "rnn", "--seeds", "2")
+    assert "±" in (folder / "figure1.csv").read_text("utf-8")
+    experiment("ablations", "--only", "length", "--short", "8")
+    assert "9 to 12" in (folder.with_name("wmt17-length") / "length.csv").read_text()

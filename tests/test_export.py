@@ -1,0 +1,111 @@
+import json
+import random
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import tensorflow as tf
+import toys
+from tensorflow.core.protobuf import saved_model_pb2
+
+from optimized_transformer import Translator
+from optimized_transformer.config import updated
+from optimized_transformer.export import export
+from optimized_transformer.runs import Run
+from optimized_transformer.storage import write_arrays
+from optimized_transformer.training.loop import train
+
+LINES = [source for source, _ in toys.pairs(44, 7)] + ["", " ", "\u3000", " 一 二\t", "🙂", "</s>"]
+
+
+def serve(folder):
+    loaded = tf.saved_model.load(folder)
+
+    def call(lines):
+        outputs = loaded.signatures["serving_default"](text=tf.constant(lines, tf.string))
+        return [text.decode() for text in outputs["translation"].numpy()], outputs
+
+    return call
+
+
+def standalone(code, *arguments):
+    code = f"import json, sys, tensorflow as tf\n{code}\nassert 'optimized_transformer' not in sys.modules"
+    result = subprocess.run(
+        [sys.executable, "-c", code, *map(str, arguments)], capture_output=True, text=True
+    )
+    assert result.returncode == 0, result.stderr
+    return json.loads(result.stdout)
+
+
+def test_l6_the_export_stands_alone_and_matches_the_command_line(run_copy, tmp_path):
+    expected = toys.cli("translate", "--model", run_copy, text="\n".join(LINES)).stdout
+    result = toys.cli("export", "--model", run_copy, "--out", tmp_path / "out")
+    assert (result.stdout, result.stderr) == (f"{tmp_path / 'out/1'}\n", "")
+    shutil.rmtree(run_copy)
+    code = """import tensorflow_text
+model = tf.saved_model.load(sys.argv[1])
+out = model.signatures["serving_default"](text=tf.constant(json.loads(sys.argv[2])))
+assert sorted(out) == ["score", "translation", "truncated"]
+print(json.dumps([text.decode() for text in out["translation"].numpy()]))"""
+    assert standalone(code, tmp_path / "out/1", json.dumps(LINES)) == expected.splitlines()
+
+    saved = saved_model_pb2.SavedModel.FromString((tmp_path / "out/1/saved_model.pb").read_bytes())
+    functions = saved.meta_graphs[0].graph_def.library.function
+    names = {node.op for function in functions for node in function.node_def}
+    assert not [op for op in names if any(word in op for word in ("Xla", "Cudnn", "PyFunc"))]
+    assert not any(function.attr["_XlaMustCompile"].b for function in functions)
+    card = (tmp_path / "out/1/README.md").read_text()
+    assert all(fact in card for fact in ("zh to en", "digits", "Dev BLEU", tf.__version__))
+
+
+def test_int8_ids_only_in_the_next_version_needs_core_tensorflow_alone(run, translator, tmp_path):
+    (tmp_path / "7").mkdir()
+    folder = export(run, tmp_path, int8=True, ids_only=True)
+    assert folder == tmp_path / "8"
+    (ids,) = run.languages.source.encode(["一 二 三。"])
+    code = """model = tf.saved_model.load(sys.argv[1])
+out = model.signatures["translate_ids"](ids=tf.constant(json.loads(sys.argv[2])))
+assert "tensorflow_text" not in sys.modules
+print(json.dumps([out["ids"].numpy().tolist(), sum(v.numpy().nbytes for p in model.weights for v in p)]))"""
+    (found,), size = standalone(code, folder, [[*ids, 0, 0]])
+    assert run.languages.target.decode(found) == "one two three."
+    assert size * 3 < sum(array.nbytes for array in run.weights().values())
+
+
+def test_d3_d9_limits_and_bad_bytes_in_the_graph(run, run_copy, tmp_path):
+    """The output is rigged to cycle through a newline, a letter and a byte that is not UTF-8."""
+    weights = run.weights()
+    weights["output_bias"] = np.zeros(run.languages.target.symbols.size, "float32")
+    weights["output_bias"][[4 + byte for byte in b"a\nb\xff"]] = [4e3, 3e3, 2e3, 1e3]
+    changes = {"model.output_bias": True, "decoding.no_repeat_ngram": 1}
+    changes |= {"decoding.max_output_ratio": 0, "decoding.max_output_extra": 4}
+    info = run.info.model_copy(update={"settings": updated(run.info.settings, changes)})
+    rigged = Run(run_copy, info, run.languages)
+    rigged.save()
+    write_arrays(rigged.weights_path, weights)
+    call = serve(export(rigged, tmp_path / "out"))
+    texts, outputs = call(["一", ""])
+    assert texts == ["a b\ufffd", ""] == Translator.load(run_copy).translate(["一", ""])
+    assert outputs["truncated"].numpy().tolist() == [True, False]
+    assert call([])[0] == []
+    with pytest.raises(tf.errors.InvalidArgumentError, match="over the limit of 256 tokens"):
+        call(["一 " * 300])
+
+
+@pytest.mark.parametrize("preset", ["best", "rnnsearch", "convs2s", "rnn"])
+def test_d4_d5_every_architecture_learns_and_exports(preset, data, tmp_path):
+    run = train(data, tmp_path / "run", toys.settings(preset, steps=350))
+    assert run.progress().best.bleu > 40
+    translator = Translator.load(run.folder)
+    expected = translator.translate(LINES, batch_size=50)
+    order = random.Random(0).sample(range(50), 50)
+    assert translator.translate([LINES[i] for i in order], batch_size=7) == [
+        expected[i] for i in order
+    ]
+    assert translator.translate(LINES, batch_size=1) == expected
+    assert [result.text for result in translator.stream(LINES, 5)] == expected
+    call = serve(export(run, tmp_path / "out"))
+    for size in (1, 16, 50):
+        assert [t for i in range(0, 50, size) for t in call(LINES[i : i + size])[0]] == expected

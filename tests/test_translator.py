@@ -1,0 +1,98 @@
+import random
+
+import numpy as np
+import pytest
+import toys
+
+from optimized_transformer.engine import plan_batches
+from optimized_transformer.errors import UserError
+from optimized_transformer.plots import attention_image
+from optimized_transformer.search import length_penalty
+
+SOURCES, REFERENCES = map(list, zip(*toys.pairs(50, 5), strict=True))
+
+
+def test_it_translates_unseen_sentences(translator):
+    right = sum(map(str.__eq__, translator.translate(SOURCES), REFERENCES))
+    assert right >= 40
+
+
+def test_d8_blank_lines(translator):
+    result = translator.translate(["一 二。", "", " ", "\u3000", "三 四。"])
+    assert result == ["one two.", "", "", "", "three four."]
+    assert translator.translate([]) == []
+
+
+def test_t1_decoding_meets_few_shapes():
+    lengths = random.Random(0).choices(range(1, 101), k=500 * 32)
+    batches = list(plan_batches(lengths, 32))
+    assert {(rows, length) for _, rows, length in batches} == {
+        (32, 16),
+        (32, 32),
+        (32, 64),
+        (16, 128),
+    }
+    assert sorted(i for indices, *_ in batches for i in indices) == list(range(len(lengths)))
+    assert all(lengths[i] <= length for indices, _, length in batches for i in indices)
+
+
+def test_d6_a_paragraph_is_split_and_joined(translator):
+    (result,) = translator.translate_detailed(["一 二。三 四。五 六。"])
+    assert (result.text, result.segments) == ("one two. three four. five six.", 3)
+    starts = [link.target_start for link in result.alignment]
+    assert starts == [0, 4, 7, 9, 15, 19, 21, 26, 29]
+    assert [link.source_start // 4 for link in result.alignment] == [0, 0, 0, 1, 1, 1, 2, 2, 2]
+    assert next(translator.stream(["一 二。三 四。"], split=False)).segments == 1
+
+
+def test_d7_an_endless_line_is_divided(translator):
+    endless = "".join(random.Random(0).choices(list(toys.WORDS), k=20_000))
+    first, middle, last = translator.stream(["一 二。", endless, "三 四。"], max_source_length=16)
+    assert (first.text, last.text) == ("one two.", "three four.")
+    assert "divided" in middle.flags and middle.segments > 1000
+    assert len(middle.text.split()) >= middle.segments
+
+
+def test_d3_a_cut_off_translation_is_flagged(translator):
+    (result,) = translator.stream(["一 二 三 四。"], max_output_ratio=0, max_output_extra=2)
+    assert (result.text, result.flags) == ("one two", ["truncated"])
+
+
+@pytest.mark.parametrize("kept", ["{name}", "https://a.example/b?c=1", "%s", "<b>"])
+def test_d10_placeholders_are_kept_once(translator, kept):
+    lines = [f"请点击{kept}", f"一 二 {kept} 三 四。", f"{kept}一 二。三 四。", kept]
+    results = translator.translate_detailed(lines, 2)
+    assert all(text.count(kept) == 1 for result in results for text, _ in result.n_best)
+    assert results[1].text.replace(kept, "").split() == ["one", "two", "three", "four."]
+    assert results[2].text.startswith(kept) and results[3].text == kept
+
+
+def test_n_best_and_scoring_agree(translator):
+    results = translator.translate_detailed([*SOURCES[:7], "好好好。好 一。"], 3)
+    assert [r.text for r in results[:7]] == translator.translate(SOURCES[:7])
+    for result in results:
+        texts, scores = zip(*result.n_best, strict=True)
+        assert len(set(texts)) == len(texts) and list(scores) == sorted(scores, reverse=True)
+    best = results[0]
+    own, wrong = translator.score([best.source] * 2, [best.text, "zebra"])
+    length = len(translator.languages.target.encode([best.text])[0])
+    assert own / float(length_penalty(length, 1)) == pytest.approx(best.score, abs=1e-4)
+    assert wrong == -np.inf
+
+
+def test_bad_calls(translator):
+    with pytest.raises(TypeError, match="one string"):
+        translator.translate("一")
+    with pytest.raises(UserError, match="line 2 is longer"):
+        translator.translate(["一", "一" * 1_000_001])
+    with pytest.raises(UserError, match="beam size"):
+        translator.translate_detailed(["一"], 9)
+
+
+def test_attention_plot_tells_zero_from_small_and_keeps_text_as_text(translator):
+    (attention,) = translator.attention(["一 二 三。"])
+    assert attention.weights.shape == (len(attention.target), len(attention.source))
+    zero, small = (
+        attention_image(["好", r"$\bad{$"], ["a"], np.array([[1, w]])) for w in (0, 1e-9)
+    )
+    assert zero != small

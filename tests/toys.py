@@ -1,0 +1,66 @@
+"""A toy language pair (Chinese digits to English words), and ways to run the product on it."""
+
+import random
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from optimized_transformer.data.corpus import Corpus
+from optimized_transformer.presets import preset_settings
+
+ROOT = Path(__file__).parents[1]
+SHARED = ROOT.parent / "shared" / "data"
+needs_shared = pytest.mark.skipif(not SHARED.exists(), reason="the measuring corpora are absent")
+
+WORDS = dict(
+    zip("一二三四五六七八", ["one", "two", "three", "four", "five", "six", "seven", "eight"], strict=True)
+)
+COMMAND = [sys.executable, "-m", "optimized_transformer"]
+SMALL = {
+    "model.width": 32,
+    "model.embedding_width": 32,
+    "model.feed_forward_width": 32,
+    "model.encoder_layers": 1,
+    "model.decoder_layers": 1,
+    "training.batch_tokens": 256,
+    "training.buckets": 1,
+    "training.warmup_steps": 20,
+    "training.learning_rate": 0.01,
+}
+
+
+def pairs(count, seed=0):
+    generator = random.Random(seed)
+    sources = (
+        "".join(generator.sample(list(WORDS), generator.randint(2, 6))) for _ in range(count)
+    )
+    return [(" ".join(source) + "。", " ".join(map(WORDS.get, source)) + ".") for source in sources]
+
+
+def corpus():
+    return Corpus("digits", "zh", "en", pairs(3000), pairs(30, 1), {"test": pairs(30, 2)})
+
+
+def settings(preset="optimized", changes=None, **training):
+    training = {f"training.{name}": value for name, value in training.items()}
+    return preset_settings(preset, "tiny", SMALL | training | (changes or {}))
+
+
+def set_flags(changes):
+    return [word for key, value in changes.items() for word in ("--set", f"{key}={value}")]
+
+
+def write_pairs(folder, name, rows):
+    paths = folder / f"{name}.zh", folder / f"{name}.en"
+    for side, path in enumerate(paths):
+        path.write_text("".join(f"{row[side]}\n" for row in rows), "utf-8")
+    return paths
+
+
+def cli(*arguments, text=None, check=True):
+    command = [*COMMAND, *map(str, arguments)]
+    result = subprocess.run(command, input=text, capture_output=True, encoding="utf-8", timeout=400)
+    assert not check or result.returncode == 0, result.stderr
+    return result
