@@ -45,8 +45,8 @@ def describe(results: Results, command: str) -> str:
         "Data": f"{manifest.corpus}, {languages.source_language} to {languages.target_language}, "
         f"{manifest.kept:,} training pairs",
         "Test sets": ", ".join(f"{name} ({manifest.sets[name]:,} lines)" for name in results.sets),
-        "Budget of each run": f"{training['step']:,} steps, {training['target_tokens']:,} target tokens",
-        "Search": f"beam {training['settings']['decoding.beam_size']}, from the best checkpoint on dev",
+        "Budget of each run": "{step:,} steps, {target_tokens:,} target tokens".format(**training),
+        "Search": f"beam {training['settings']['decoding.beam_size']}, best weights on dev",
         "Signatures": "; ".join(f"{name} {signatures[name]}" for name in ("bleu", "chrf")),
     }
     return "\n".join(f"- **{name}:** {escape_markdown(value)}" for name, value in facts.items())
@@ -173,6 +173,6 @@ def _generations(results: Results) -> Table:
             }
         )
     note = (
-        "Training time is the run's tokens at Table 3's speed, without compilation or validation."
+        "Training time is the run's tokens at Table 3's speed: no compiling or validation."
     )
     return Table("generations", "RNN, RNN with attention, Transformer", rows, note)

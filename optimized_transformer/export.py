@@ -182,7 +182,7 @@ def _model_card(run: Run, info: ExportInfo, ids_only: bool) -> str:
     facts: Mapping[str, str] = {
         "Languages": f"{languages.source_language} to {languages.target_language}",
         "Data": run.info.origin,
-        "Dev BLEU": f"{best.bleu:.2f} at step {best.step}, greedy, float32 ({progress.best_signature})"
+        "Dev BLEU": f"{best.bleu:.2f}, greedy, float32 ({progress.best_signature})"
         if best
         else "not measured",
         "Architecture": run.info.settings.model.architecture,

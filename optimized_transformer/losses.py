@@ -182,7 +182,8 @@ class Entmax15Loss(EntmaxLoss):
     """`EntmaxLoss` at alpha 1.5."""
 
     def __init__(self, **kwargs: Any):
-        super().__init__(**kwargs | {"alpha": 1.5})
+        kwargs["alpha"] = 1.5
+        super().__init__(**kwargs)
 
 
 @serializable
@@ -199,4 +200,5 @@ class SparsemaxLoss(EntmaxLoss):
         if not from_logits:
             raise ValueError("The sparsemax loss needs logits: from_logits must be True")
         reduction = "sum_over_batch_size" if reduction == "auto" else reduction
-        super().__init__(reduction=reduction, name=name, **kwargs | {"alpha": 2.0})
+        kwargs["alpha"] = 2.0
+        super().__init__(reduction=reduction, name=name, **kwargs)

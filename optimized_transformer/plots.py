@@ -32,10 +32,10 @@ def attention_image(
     colours = LinearSegmentedColormap.from_list("weights", blues).with_extremes(bad="white")
     image = axes.imshow(np.ma.masked_equal(weights, 0), cmap=colours, vmin=0, vmax=1)
     figure.colorbar(image, label="weight (white: zero)")
-    text = {"fontproperties": _cjk_font(), "parse_math": False}
+    font = _cjk_font()
     for axis, pieces, turn in ((axes.xaxis, source, 60), (axes.yaxis, target, 0)):
         labels = [piece.replace("▁", " ").strip() or "␣" for piece in pieces]
-        axis.set_ticks(range(len(labels)), labels, rotation=turn, **text)
+        axis.set_ticks(range(len(labels)), labels, rotation=turn, fontproperties=font, parse_math=False)
     axes.xaxis.tick_top()
     output = io.BytesIO()
     with warnings.catch_warnings():

@@ -23,11 +23,7 @@ PRESETS: dict[str, Changes] = {
     "convs2s": {"model": {"architecture": "convs2s"}},
     "rnn": {"model": {"architecture": "rnn"}},
     "best": {
-        "model": {
-            "source_positions": "bilstm_residual",
-            "target_positions": "lstm_residual",
-            "norm": "pre",
-        },
+        "model": {"source_positions": "bilstm_residual", "norm": "pre"},
         "training": {"optimizer": "muon"},
     },
 }
@@ -62,7 +58,7 @@ def _nesterov(changes: Changes) -> Changes:
 
 _SHAPES: dict[str, dict[str, Changes]] = {
     "transformer": {
-        "tiny": _shape(128, 2, 3e-3, heads=4, feed_forward_width=256),
+        "tiny": _shape(128, 2, 3e-3, heads=4, feed_forward_width=256, dropout=0.0),
         "small": _shape(256, 3, 1e-3, heads=4, feed_forward_width=1024),
         "base": _shape(512, 6, 3.49e-4),
         "big": _shape(1024, 6, 2.47e-4, heads=16, feed_forward_width=4096, dropout=0.3),
@@ -86,6 +82,14 @@ _SHAPES: dict[str, dict[str, Changes]] = {
         "big": _shape(2000, 4, 3e-4, embedding_width=1000, dropout=0.2),
     },
 }
+# Pre-norm and Muon stand twice the rate, and learn fast enough to need dropout at any size.
+_SHAPES["best"] = {
+    size: {
+        "model": shape["model"] | {"dropout": max(shape["model"].get("dropout", 0), 0.1)},
+        "training": {"learning_rate": 2 * shape["training"]["learning_rate"]},
+    }
+    for size, shape in _SHAPES["transformer"].items()
+}
 
 
 def preset_settings(preset: str, size: str, changes: Mapping[str, Any] | None = None) -> Settings:
@@ -94,7 +98,7 @@ def preset_settings(preset: str, size: str, changes: Mapping[str, Any] | None = 
         if name not in known:
             raise UserError(f"unknown {kind} {name!r}; choose from {', '.join(known)}")
     system = flatten(PRESETS[preset])
-    shape = flatten(_SHAPES[system.get("model.architecture", "transformer")][size])
+    shape = flatten(_SHAPES.get(preset, _SHAPES["transformer"])[size])
     budget = flatten({"training": SIZES[size]})
     return updated(Settings(), budget | shape | system | dict(changes or {}))
 

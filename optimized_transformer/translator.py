@@ -228,7 +228,8 @@ class Translator:
         n_best: int,
         alignments: bool,
     ) -> Translation:
-        links, flags, offset = [], set(), 0
+        flags: set[str] = set()
+        links, offset = [], 0
         for part, (best, *_) in zip(parts, results, strict=True):
             links += [link.shifted(part.start, offset) for link in best.links]
             flags.update(best.flags, ["divided"] if part.divided else [])

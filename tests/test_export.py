@@ -31,7 +31,8 @@ def serve(folder):
 
 
 def standalone(code, *arguments):
-    code = f"import json, sys, tensorflow as tf\n{code}\nassert 'optimized_transformer' not in sys.modules"
+    code = f"import json, sys, tensorflow as tf\n{code}\n"
+    code += "assert 'optimized_transformer' not in sys.modules"
     result = subprocess.run(
         [sys.executable, "-c", code, *map(str, arguments)], capture_output=True, text=True
     )
@@ -68,7 +69,8 @@ def test_int8_ids_only_in_the_next_version_needs_core_tensorflow_alone(run, tran
     code = """model = tf.saved_model.load(sys.argv[1])
 out = model.signatures["translate_ids"](ids=tf.constant(json.loads(sys.argv[2])))
 assert "tensorflow_text" not in sys.modules
-print(json.dumps([out["ids"].numpy().tolist(), sum(v.numpy().nbytes for p in model.weights for v in p)]))"""
+size = sum(part.numpy().nbytes for parts in model.weights for part in parts)
+print(json.dumps([out["ids"].numpy().tolist(), size]))"""
     (found,), size = standalone(code, folder, [[*ids, 0, 0]])
     assert run.languages.target.decode(found) == "one two three."
     assert size * 3 < sum(array.nbytes for array in run.weights().values())

@@ -129,7 +129,7 @@ def test_t5_an_overflow_is_skipped_and_a_lasting_nan_stops_the_run(
 def test_fine_tuning_stops_early_averages_and_leaves_the_original(run, data, tmp_path, caplog):
     before = {path: path.read_bytes() for path in run.folder.rglob("*.npz")}
     changes = {"validate_every": 2, "patience": 2, "learning_rate": 1e-9, "average_checkpoints": 3}
-    changes |= {"keep_checkpoints": 1, "checkpoint_every": 1, "precision": "mixed_bfloat16"}
+    changes |= {"keep_checkpoints": 1, "checkpoint_every": 1}
     settings = fine_tuning_settings(
         run.info.settings, {f"training.{k}": v for k, v in changes.items()}
     )

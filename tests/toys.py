@@ -14,9 +14,8 @@ ROOT = Path(__file__).parents[1]
 SHARED = ROOT.parent / "shared" / "data"
 needs_shared = pytest.mark.skipif(not SHARED.exists(), reason="the measuring corpora are absent")
 
-WORDS = dict(
-    zip("一二三四五六七八", ["one", "two", "three", "four", "five", "six", "seven", "eight"], strict=True)
-)
+ENGLISH = ("one", "two", "three", "four", "five", "six", "seven", "eight")
+WORDS = dict(zip("一二三四五六七八", ENGLISH, strict=True))
 COMMAND = [sys.executable, "-m", "optimized_transformer"]
 SMALL = {
     "model.width": 32,

@@ -60,7 +60,7 @@ def train(data: str, preset: str, size: str, batch_tokens: int, steps: int) -> A
             lambda: sum(trainer.train_step(batch)["target_tokens"] for batch in batches), 3
         )
 
-    return phase(True) | ({"sparse_phase": phase(False)} if trainer.model.alpha > 1 else {})  # type: ignore[dict-item]
+    return phase(True) | ({"sparse_phase": phase(False)} if trainer.model.alpha > 1 else {})
 
 
 def decode(batches: list[int], vocabulary: int, length: int) -> Any:

@@ -50,6 +50,7 @@ class Input:
             yield from chunks(self._lines())
             return
         ready: queue.Queue[str | Exception | None] = queue.Queue(CHUNK_LINES // 8)
+        item: str | Exception | None = ""
 
         def read() -> None:
             try:
@@ -67,7 +68,6 @@ class Input:
                     item = ready.get(timeout=_PAUSE_SECONDS)
 
         threading.Thread(target=read, daemon=True).start()
-        item: str | Exception | None = ""
         while isinstance(item, str):
             item = ready.get()
             yield from chunks(burst())
@@ -93,7 +93,7 @@ class Output(contextlib.ExitStack):
         elif not path.resolve().parent.is_dir():
             raise UserError(f"{path.parent} is not a folder")
         else:
-            self._file = self.enter_context(atomic_file(path.resolve()))  # type: ignore[arg-type]
+            self._file = self.enter_context(atomic_file(path.resolve()))
         hidden = self._file.isatty() or (self._total is None and sys.stdin.isatty())
         self._bar = self.enter_context(
             tqdm(total=self._total, unit=" lines", disable=hidden or None)

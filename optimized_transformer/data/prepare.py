@@ -121,9 +121,9 @@ def _learn_vocabularies(spool: Spool, settings: DataSettings) -> tuple[Vocabular
     logger.info("Learning the vocabulary from %s pairs.", f"{len(sample):,}")
 
     def learn(name: str, sentences: list[str], size: int) -> Vocabulary:
-        if not size:  # Bytes, the alphabet, and as many merges as the corpus can train.
+        if not size:  # As many pieces as the corpus can train, but at least bytes and alphabet.
             alphabet = len(set(itertools.chain.from_iterable(sentences)))
-            size = min(32000, 260 + alphabet + round(12 * spool.count() ** 0.5))
+            size = max(320 + alphabet, min(32000, round(14 * spool.count() ** 0.5)))
         return train_vocabulary(sentences, size, settings.lowercase, name)
 
     if settings.joint_vocabulary:

@@ -128,7 +128,7 @@ class MultiHeadAttention(Layer):
         output, weights = self.attend(query, self.keys_and_values(value, key), mask, training)
         return (output, weights) if return_attention_scores else output
 
-    def compute_output_shape(  # type: ignore[override]
+    def compute_output_shape(
         self, query_shape: Shape, value_shape: Shape | None = None, key_shape: Shape | None = None
     ) -> Shape:
         return query_shape

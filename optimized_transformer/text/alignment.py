@@ -47,7 +47,8 @@ def link_words(
     for word in _WORD.finditer(target):
         first = bisect.bisect_right(target_ends, word.start())
         last = bisect.bisect_left(target_ends, word.end())
-        links.append(Link(*spans[by_span[first : last + 1].sum(0).argmax()], *word.span()))
+        start, end = spans[by_span[first : last + 1].sum(0).argmax()]
+        links.append(Link(start, end, *word.span()))
     return links
 
 

@@ -2,12 +2,13 @@
 
 import gzip
 import itertools
+import os
 import re
 import sys
 import zlib
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 from optimized_transformer.errors import UserError
 
@@ -35,11 +36,10 @@ def check_line(line: str, where: str) -> None:
 
 
 def _open(path: Path | None, encoding: str) -> IO[str]:
-    options = {"encoding": encoding, "errors": "surrogateescape", "newline": "\n"}
+    opener: Any = gzip.open if path and path.suffix == ".gz" else open
     try:
-        if path is None:
-            return open(sys.stdin.fileno(), closefd=False, **options)  # type: ignore[call-overload]
-        return (gzip.open if path.suffix == ".gz" else open)(path, "rt", **options)  # type: ignore[operator]
+        source = path or os.dup(sys.stdin.fileno())
+        return opener(source, "rt", encoding=encoding, errors="surrogateescape", newline="\n")
     except LookupError:
         raise UserError(f"unknown encoding {encoding!r}") from None
 

@@ -79,8 +79,8 @@ def train_vocabulary(sentences: Sequence[str], size: int, lowercase: bool, name:
     """Learns BPE. With identity normalisation and byte fallback, any text round-trips."""
     model = io.BytesIO()
     with tempfile.TemporaryDirectory() as folder:
-        # Rules live inside the model, so an export follows them too. The first is for a non-character:
-        # without any, tensorflow-text prints a notice whenever it loads the model.
+        # Rules live inside the model, so an export follows them too. The first, for a
+        # non-character, is there because tensorflow-text prints a notice for a model with none.
         rules = Path(folder, "rules.tsv")
         rules.write_text("FFFE\tFFFD\n" + (_lowercase_rules() if lowercase else ""))
         special = Symbols(size)

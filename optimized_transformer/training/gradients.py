@@ -61,7 +61,7 @@ class BatchGradients:
         hidden_gradient, output_gradients, sums = self._output_layer(
             hidden, tf.reshape(target, (-1,)), dense, scale
         )
-        gradients = tape.gradient(hidden, weights, hidden_gradient, unconnected_gradients="zero")
+        gradients = tape.gradient(hidden, [w.value for w in weights], hidden_gradient, "zero")
         direct = dict(zip(map(id, model.output_weights()), output_gradients, strict=True))
         gradients = [
             gradient + direct[id(weight)] if id(weight) in direct else gradient

@@ -65,7 +65,8 @@ def test_shared_check(name, policy, tmp_path):
         import tensorflow as tf
 
         model.export(tmp_path / "saved", verbose=False)
-        served = tf.saved_model.load(tmp_path / "saved").serve(PADDED)
+        loaded = tf.saved_model.load(tmp_path / "saved")
+        served = loaded.serve(PADDED)
         assert_allclose(numpy(served)[:, :3], expected, **close)
 
 
