@@ -164,15 +164,14 @@ def _generations(results: Results) -> Table:
             results.record(system, "speed"),
             results.record(system, "training")["target_tokens"],
         )
+        decoded = speed["decoded_sentences"] / speed["decoding_seconds"]
         rows.append(
             {
                 "system": names[system],
                 "BLEU": mean_and_spread(results.by_seed(system)),
                 "training minutes": f"{tokens / speed['training_tokens_per_second'] / 60:.1f}",
-                "decoded sentences/s": f"{speed['decoded_sentences'] / speed['decoding_seconds']:.0f}",
+                "decoded sentences/s": f"{decoded:.0f}",
             }
         )
-    note = (
-        "Training time is the run's tokens at Table 3's speed: no compiling or validation."
-    )
+    note = "Training time is the run's tokens at Table 3's speed: no compiling or validation."
     return Table("generations", "RNN, RNN with attention, Transformer", rows, note)

@@ -142,8 +142,9 @@ class _TextSearch:
         from tensorflow_text import SentencepieceTokenizer
 
         self.vocabulary, self.search = run.languages.source, search
-        self.source = SentencepieceTokenizer(run.languages.source.model, out_type=tf.string)
-        self.target = SentencepieceTokenizer(run.languages.target.model)
+        # Each needs a name of its own, or the loaded model has one resource for both.
+        self.source = SentencepieceTokenizer(self.vocabulary.model, tf.string, name="source")
+        self.target = SentencepieceTokenizer(run.languages.target.model, name="target")
         self.target_pad = run.languages.target.symbols.pad
 
     def __call__(self, text: tf.Tensor) -> Outputs:

@@ -170,7 +170,7 @@ def _renumbered(path: Path, ids: Mapping[str, int], symbols: Symbols) -> bytes:
         model.pieces.add(piece=piece, score=score, type=kinds.get(index, kind))
     for piece, (score, kind) in own.items():
         model.pieces.add(piece=piece, score=score, type=kind)
-    model.ClearField("self_test_data")
+    model.DiscardUnknownFields()  # Among them an old self-test, on the old ids.
     return model.SerializeToString()
 
 

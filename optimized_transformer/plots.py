@@ -35,7 +35,9 @@ def attention_image(
     font = _cjk_font()
     for axis, pieces, turn in ((axes.xaxis, source, 60), (axes.yaxis, target, 0)):
         labels = [piece.replace("▁", " ").strip() or "␣" for piece in pieces]
-        axis.set_ticks(range(len(labels)), labels, rotation=turn, fontproperties=font, parse_math=False)
+        axis.set_ticks(
+            range(len(labels)), labels, rotation=turn, fontproperties=font, parse_math=False
+        )
     axes.xaxis.tick_top()
     output = io.BytesIO()
     with warnings.catch_warnings():

@@ -17,7 +17,7 @@ from optimized_transformer.runs import Run
 from optimized_transformer.storage import write_arrays
 from optimized_transformer.training.loop import train
 
-LINES = [source for source, _ in toys.pairs(44, 7)] + ["", " ", "\u3000", " 一 二\t", "🙂", "</s>"]
+LINES = [source for source, _ in toys.pairs(44, 7)] + ["", " ", "\u3000", " 一 二\t", "🙂", "a<b"]
 
 
 def serve(folder):

@@ -163,7 +163,9 @@ def attention(arguments: Namespace) -> None:
     if image_format not in ("png", "svg", "pdf"):
         raise UserError("--out must end in .png, .svg or .pdf")
     (result,) = _load_translator(arguments.model).attention([arguments.text])
-    arguments.out.write_bytes(attention_image(result.source, result.target, result.weights, image_format))
+    arguments.out.write_bytes(
+        attention_image(result.source, result.target, result.weights, image_format)
+    )
     print(arguments.out)
 
 

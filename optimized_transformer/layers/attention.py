@@ -116,9 +116,10 @@ class MultiHeadAttention(Layer):
         return_attention_scores: bool = False,
         training: bool = False,
         use_causal_mask: bool = False,
+        mask: Tensor = None,
     ) -> Tensor:
-        if value is None:
-            value, value_mask = query, all_of(value_mask, query_mask)
+        if value is None:  # Keras calls the mask of a lone input `mask`.
+            value, value_mask = query, all_of(value_mask, query_mask, mask)
         causal = causal_mask(ops.shape(query)[1], ops.shape(value)[1]) if use_causal_mask else None
         mask = all_of(key_mask_of(value_mask), key_mask_of(key_mask), causal)
         if attention_mask is not None:
