@@ -9,7 +9,7 @@ from experiments import figures
 from experiments.report import describe, quality_table
 from experiments.results import Results
 from experiments.study import Study, build_parser
-from experiments.systems import ABLATED, SYSTEMS
+from experiments.systems import ABLATIONS, SYSTEMS
 from experiments.tables import Table, write_report
 from optimized_transformer import scoring
 from optimized_transformer.cli import run_program
@@ -20,20 +20,21 @@ _LENGTH_SYSTEMS = ("transformer", "optimized")
 def ablations(argv: Sequence[str]) -> None:
     parser = build_parser("make ablations", __doc__)
     parser.add_argument("--short", type=int, default=20, help="the length study trains up to this")
-    parser.add_argument("--only", choices=["sparsemax", "length"], help="run one study")
+    parser.add_argument("--only", choices=["components", "length"], help="run one study")
     arguments = parser.parse_args(argv)
     study = Study.of(arguments)
     command = study.command("ablations", argv)
 
     if arguments.only != "length":
-        results = study.run(dict.fromkeys(ABLATED, 1), timed=False)
-        table = quality_table(
-            results, "ablations", "Where sparsemax is used, and how it starts", ABLATED
-        )
+        seeds = {system: 1 for _, systems in ABLATIONS.values() for system in systems}
+        results = study.run(seeds, timed=False)
+        tables = [
+            quality_table(results, f"ablation_{name}", *rest) for name, rest in ABLATIONS.items()
+        ]
         write_report(
             study.folder / "ablations.md",
             f"Ablations: {study.name}",
-            [describe(results, command), table],
+            [describe(results, command), *tables],
         )
         print(study.folder / "ablations.md")
     if arguments.only == "length" or (arguments.scale != "tatoeba" and not arguments.only):

@@ -41,9 +41,20 @@ SYSTEMS = {
             "model.sparse_output_scale": 1,
         },
     ),
+    "best_recipe": System(
+        "Best, without its LSTM positions",
+        "best",
+        {"model.source_positions": "sinusoid", "model.target_positions": "sinusoid"},
+    ),
 }
 REPRODUCED = list(SYSTEMS)[:8]
-ABLATED = ["transformer", "sparse_attention", "sparse_output", "sparsemax", "optimized", "literal"]
+ABLATIONS = {  # name: (title, systems)
+    "sparsemax": (
+        "Where sparsemax is used, and how it starts",
+        ["transformer", "sparse_attention", "sparse_output", "sparsemax", "optimized", "literal"],
+    ),
+    "best": ("Where the gain of best comes from", ["transformer", "best_recipe", "best"]),
+}
 
 # On WMT17 Chinese to English. The paper's mean is over newstest2017, cwmt2018 and newstest2018;
 # it gives the means of RNNSearch and ConvS2S only as differences.

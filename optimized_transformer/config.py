@@ -92,7 +92,7 @@ class TrainingSettings(Section):
     batch_tokens: PositiveInt = 4096
     batch_sentences: NonNegativeInt = 0
     accumulate: PositiveInt = 1
-    buckets: Annotated[int, Field(ge=1, le=32)] = 8
+    buckets: Annotated[int, Field(ge=1, le=32)] = 16
     optimizer: Literal["adam", "nesterov", "muon"] = "adam"
     learning_rate: PositiveFloat = 3.49e-4
     warmup_steps: NonNegativeInt = 4000

@@ -18,6 +18,7 @@ serializable = keras.saving.register_keras_serializable("optimized_transformer")
 
 _WIDE_ROW = 1024
 _CANDIDATES = 32
+_BLOCK = 32
 _TOLERANCE = 1e-5
 _MAX_NEWTON_STEPS = 64
 
@@ -131,18 +132,35 @@ def top_log_probabilities(logits: Tensor, count: int, alpha: float) -> tuple[Ten
     The rest of the row is never normalised. Outside the support the value is minus infinity.
     """
     if alpha == 1:
-        top, indices = ops.top_k(logits, count)
+        top, indices = top_k(logits, count)
         peak = row_peak(top)
         total = ops.maximum(row_sum(ops.exp(logits - peak)), 1e-30)
         return top - peak - ops.log(total), indices
-    top, indices = ops.top_k(logits, min(max(count, _CANDIDATES), logits.shape[-1]))
+    top, indices = top_k(logits, min(max(count, _CANDIDATES), logits.shape[-1]))
     peak, threshold = _peak_and_threshold(logits, top, alpha)
     return ops.log(_weights(top[..., :count] - peak - threshold, alpha)), indices[..., :count]
 
 
+def top_k(values: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    """As `ops.top_k`, but a wide row is searched only in the `count` blocks that peak highest."""
+    *leading, width = ops.shape(values)
+    if width < 4 * count * _BLOCK:
+        return ops.top_k(values, count)
+    per_row, rows = -(-width // _BLOCK), ops.reshape(values, (-1, width))
+    padded = ops.pad(rows, ((0, 0), (0, -width % _BLOCK)), constant_values=-math.inf)
+    blocks = ops.reshape(padded, (-1, _BLOCK))
+    _, best = ops.top_k(ops.reshape(ops.max(blocks, axis=-1), (-1, per_row)), count)
+    first = ops.arange(ops.shape(rows)[0], dtype="int32")[:, None] * per_row
+    candidates = ops.reshape(ops.take(blocks, first + best, axis=0), (-1, count * _BLOCK))
+    top, places = ops.top_k(candidates, count)
+    indices = ops.take_along_axis(best, places // _BLOCK, axis=1) * _BLOCK + places % _BLOCK
+    indices = ops.minimum(indices, width - 1)  # Padding can tie with a masked value.
+    return ops.reshape(top, (*leading, count)), ops.reshape(indices, (*leading, count))
+
+
 def _largest(logits: Tensor) -> Tensor | None:
     width = logits.shape[-1]
-    return ops.top_k(logits, _CANDIDATES)[0] if width and width >= _WIDE_ROW else None
+    return top_k(logits, _CANDIDATES)[0] if width and width >= _WIDE_ROW else None
 
 
 def _peak_and_threshold(logits: Tensor, top: Tensor | None, alpha: float) -> tuple[Tensor, Tensor]:

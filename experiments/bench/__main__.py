@@ -2,7 +2,6 @@
 
 import json
 import os
-import subprocess
 import sys
 import tempfile
 from argparse import Namespace
@@ -11,11 +10,11 @@ from pathlib import Path
 from typing import Any
 
 from experiments import hardware
-from experiments.bench.timing import measure
+from experiments.bench import report
+from experiments.bench.features import time_command, time_interfaces
 from experiments.jobs import Job, run_stage, write_json
 from experiments.peers import call
 from experiments.systems import SYSTEMS
-from experiments.tables import Table
 from optimized_transformer import scoring
 from optimized_transformer.cli import run_program
 from optimized_transformer.cli.arguments import Parser
@@ -74,7 +73,7 @@ def sparsemax(arguments: Namespace, folder: str) -> Rows:
 
 def _training_rows(arguments: Namespace, folder: str, size: str, on_gpu: bool) -> Rows:
     data = PreparedData.open(arguments.data) if arguments.data else _tatoeba()
-    budget = {"batch_tokens": 8192, "steps": 50} if on_gpu else {"batch_tokens": 2048, "steps": 10}
+    budget = {"batch_tokens": 8192, "steps": 50} if on_gpu else {"batch_tokens": 2048, "steps": 20}
     shared = _for_peers(data, folder, size) | budget
     plain, optimized = (
         call(None, "bench.ours", "train", data=data.folder, preset=preset, size=size, **budget)
@@ -125,18 +124,14 @@ def decoding(arguments: Namespace, folder: str) -> Rows:
 
 def real_text(arguments: Namespace, folder: str) -> Rows:
     jobs = _trained("transformer", "optimized")
-    plain, ours = (call(None, "bench.ours", "translate", run=j.folder, data=j.data) for j in jobs)
+    plain, ours = (
+        call(None, "bench.ours", "translate", run=job.folder, data=job.data)["all"] for job in jobs
+    )
     work = "decoding Tatoeba's test set, optimized, tiny"
     yield _row(work, "sentences", ours, "our transformer", plain, 1 / 1.05)
 
-    def first_translation() -> float:
-        command = [sys.executable, "-m", "optimized_transformer", "translate", "--model"]
-        subprocess.run(
-            [*command, jobs[1].folder], input="你好。".encode(), capture_output=True, check=True
-        )
-        return 1
-
-    started = measure(first_translation, 3) | {"peak_mb": 0}
+    (line := Path(folder, "line.txt")).write_text("你好。", "utf-8")
+    started = time_command("translate", "--model", jobs[1].folder, "--input", line, repeats=3)
     work = "the whole translate command on one line, second use, tiny"
     yield _row(work, "commands", started, "10 seconds", {"per_second": 0.1}, 1)
 
@@ -166,41 +161,18 @@ def quality(arguments: Namespace, folder: str) -> Rows:
     yield _row(work, "BLEU", best.model_dump(), f"OpenNMT-tf after {minutes:g}", theirs, 1)
 
 
-PARTS = {part.__name__: part for part in (sparsemax, training, decoding, real_text, quality, gpu)}
+def matrices(arguments: Namespace, folder: str) -> Rows:
+    """The rate that bounds the training and decoding rows."""
+    ours, numpy = call(None, "bench.ours", "multiply", size=2048)
+    yield _row("float32 matrix product under XLA, 2,048 cubed", "GFLOP", ours, "NumPy", numpy, None)
 
 
-def _table(results: dict[str, Any]) -> Table:
-    def figure(side: dict[str, float], unit: str) -> tuple[float, str]:
-        if unit == "BLEU":
-            return side["bleu"], f"{side['bleu']:.2f}"
-        rate = side["per_second"]
-        return rate, f"{1 / rate:.1f} s" if unit == "commands" else f"{rate:,.0f} {unit}/s"
+def interfaces(arguments: Namespace, folder: str) -> Rows:
+    return time_interfaces(_trained("optimized", "rnnsearch", "convs2s", "rnn"), Path(folder))
 
-    rows = []
-    for name in PARTS:
-        if name not in results:
-            rows.append({"work": f"{name} rows", "ours": "not measured"})
-        for row in results.get(name, {}).get("rows", []):
-            (ours, our_text), (theirs, their_text) = (
-                figure(row[s], row["unit"]) for s in ("ours", "theirs")
-            )
-            goal, stats = row["goal"], row["ours"]
-            rows.append(
-                {
-                    "work": row["work"],
-                    "ours": our_text,
-                    "against": row["peer"],
-                    "theirs": their_text,
-                    "ratio": f"{ours / theirs:.2f}",
-                    "goal": f"{goal:.2f}, {'met' if ours / theirs >= goal else 'missed'}"
-                    if goal
-                    else "",
-                    "our warm-up s": f"{stats['warm_up']:.1f}" if "warm_up" in stats else "",
-                    "our peak MB": f"{stats['peak_mb']:,.0f}" if stats.get("peak_mb") else "",
-                }
-            )
-    machines = "; ".join(sorted({part["hardware"] for part in results.values()}))
-    return Table("bench", "Results", rows, f"Hardware: {machines}.")
+
+COMPARISONS = (sparsemax, training, decoding, real_text, quality, matrices, gpu)
+PARTS = {part.__name__: part for part in (*COMPARISONS, interfaces)}
 
 
 def bench(argv: Sequence[str]) -> None:
@@ -224,10 +196,12 @@ def bench(argv: Sequence[str]) -> None:
                 "rows": list(PARTS[name](arguments, folder)),
             }
         write_json(RESULTS, results)
-    table = _table(results).markdown()
-    before, _, rest = MANUAL.read_text("utf-8").partition("## Results")
-    MANUAL.write_text(before + table + "\n" + rest[rest.index("\n## ") :], "utf-8")
-    print(table)
+    tables = [report.comparison_table(results, (part.__name__ for part in COMPARISONS))]
+    if "interfaces" in results:
+        tables.append(report.interface_table(results["interfaces"]))
+    for table in tables:
+        report.replace_section(MANUAL, table)
+        print(table.markdown())
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """Our side of each benchmark."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -18,8 +19,10 @@ from optimized_transformer.config import DecodingSettings, TrainingSettings  # n
 from optimized_transformer.data.batches import BatchStream  # noqa: E402
 from optimized_transformer.data.prepared import PreparedData  # noqa: E402
 from optimized_transformer.engine import Engine  # noqa: E402
+from optimized_transformer.export import export  # noqa: E402
 from optimized_transformer.models import Symbols, build_model  # noqa: E402
 from optimized_transformer.presets import preset_settings  # noqa: E402
+from optimized_transformer.runs import Run  # noqa: E402
 from optimized_transformer.text.lines import write_lines  # noqa: E402
 from optimized_transformer.training.cluster import Cluster  # noqa: E402
 from optimized_transformer.training.loop import build_trainer  # noqa: E402
@@ -77,9 +80,47 @@ def decode(batches: list[int], vocabulary: int, length: int) -> Any:
     return [timed(batch) for batch in batches]
 
 
+def multiply(size: int) -> Any:
+    """Under XLA, and with NumPy."""
+    matrix = np.random.default_rng(0).normal(size=(size, size)).astype("f4")
+    tensor, compiled = tf.constant(matrix), tf.function(tf.matmul, jit_compile=True)
+
+    def timed(product: Callable[[], Any]) -> dict[str, float]:
+        return measure(lambda: len(product()) * 2 * size**2 / 1e9, 20)
+
+    return [timed(lambda: compiled(tensor, tensor)), timed(lambda: matrix @ matrix)]
+
+
+def _time_lines(translate: Callable[[list[str]], list[str]], data: str) -> dict[str, Any]:
+    sources, texts = PreparedData.open(data).read_set("test")[0], []
+
+    def work(lines: list[str]) -> float:
+        texts[:] = translate(lines)
+        return len(lines)
+
+    one, whole = measure(lambda: work(sources[:1]), 9), measure(lambda: work(sources), 3)
+    return {"one": one, "all": whole, "texts": texts}
+
+
 def translate(run: str, data: str) -> Any:
-    translator, (sources, _) = Translator.load(run), PreparedData.open(data).read_set("test")
-    return measure(lambda: len(translator.translate(sources, split=False)), 5)
+    translator = Translator.load(run)
+    return _time_lines(lambda lines: translator.translate(lines, split=False), data)
+
+
+def write_export(run: str, out: str, int8: bool) -> None:
+    export(Run.open(run), out, int8=int8)
+
+
+def translate_exported(folder: str, data: str) -> Any:
+    import tensorflow_text  # noqa: F401
+
+    model = tf.saved_model.load(folder)
+
+    def translate(lines: list[str]) -> list[str]:
+        outputs = model.signatures["serving_default"](text=tf.constant(lines))
+        return [text.decode() for text in outputs["translation"].numpy()]
+
+    return _time_lines(translate, data)
 
 
 if __name__ == "__main__":

@@ -15,12 +15,15 @@ def measure(work: Callable[[], float], repeats: int) -> dict[str, float]:
         units = work()
         seconds.append(time.perf_counter() - started)
     median = statistics.median(seconds[1:])
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     return {
         "seconds": median,
         "fastest": min(seconds[1:]),
         "slowest": max(seconds[1:]),
         "per_second": units / median,
         "warm_up": max(0.0, seconds[0] - median),
-        "peak_mb": peak / (2**20 if sys.platform == "darwin" else 2**10),
+        "peak_mb": peak_mb(resource.getrusage(resource.RUSAGE_SELF)),
     }
+
+
+def peak_mb(usage: resource.struct_rusage) -> float:
+    return usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)

@@ -5,7 +5,7 @@ import reference
 from backends import MODES, gradient, numpy, run
 from numpy.testing import assert_allclose, assert_array_equal
 
-from optimized_transformer.ops import entmax, entmax15, sparsemax, top_log_probabilities
+from optimized_transformer.ops import entmax, entmax15, sparsemax, top_k, top_log_probabilities
 
 INF = np.inf
 ALPHAS = [1.0, 1.001, 1.25, 1.5, 1.8, 2.0]
@@ -41,7 +41,7 @@ def test_s2_s3_masked_entries_and_rows_have_zero_gradient(mode):
 
 @modes
 @pytest.mark.parametrize("alpha", [1.0, 1.3, 1.5, 2.0])
-@pytest.mark.parametrize("width", [3, 2000])
+@pytest.mark.parametrize("width", [3, 5001])
 def test_s3_nan_stays_in_its_row(alpha, width, mode):
     logits = np.random.default_rng(0).normal(size=(3, width)) * 5
     logits[0, 1], logits[1] = np.nan, -INF
@@ -98,13 +98,31 @@ def test_gradients_match_finite_differences(alpha):
 
 
 @pytest.mark.parametrize("alpha", [1.0, 1.5, 2.0])
-@pytest.mark.parametrize("width", [9, 2500])
+@pytest.mark.parametrize("width", [9, 2500, 5001])
 def test_top_log_probabilities(alpha, width):
     logits = np.random.default_rng(2).normal(size=(4, width)) * [[0.01], [0.3], [1], [9]]
     values, indices = top_log_probabilities(keras.ops.array(logits, "float32"), 5, alpha)
     assert_array_equal(indices, np.argsort(-logits)[:, :5])
     expected = -np.sort(-reference.entmax(logits, alpha))[:, :5]
     assert_allclose(np.exp(numpy(values)), expected, atol=1e-5)
+
+
+@modes
+def test_top_k_by_blocks_is_exact(mode):
+    values = np.random.default_rng(3).normal(size=(4, 1001)).astype("float32")
+    values[0, 64:70] += 9  # All in one block.
+    values[1, -1] = 9  # In the block that is padded.
+    values[2, :-2] = -INF
+    top, indices = run(
+        lambda z: keras.ops.stack([keras.ops.cast(part, "float32") for part in top_k(z, 5)]),
+        values,
+        mode,
+    )
+    assert_array_equal(top, -np.sort(-values)[:, :5])
+    assert_array_equal(
+        np.take_along_axis(values, indices.astype(int), 1)[[0, 1, 3]], top[[0, 1, 3]]
+    )
+    assert indices.max() == 1000
 
 
 @pytest.mark.parametrize("function", [sparsemax, entmax15, entmax])
