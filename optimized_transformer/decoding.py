@@ -10,9 +10,9 @@ from optimized_transformer.search import Beams, Decoder, ban_symbols, beam_searc
 
 
 def output_limit(source_length: Tensor, settings: DecodingSettings) -> Tensor:
-    """The most tokens that a translation may have."""
-    scaled = ops.cast(source_length, "float32") * settings.max_output_ratio
-    return ops.cast(scaled, "int32") + settings.max_output_extra
+    """The most tokens that a translation may have. A Python length gives a Python result."""
+    thousandths = round(1000 * settings.max_output_ratio)
+    return source_length * thousandths // 1000 + settings.max_output_extra
 
 
 def search_ids(

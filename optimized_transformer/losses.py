@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import keras
 from keras import ops
+from keras.src.backend.common.masking import set_keras_mask  # No public way works on JAX.
 
 from optimized_transformer.ops import (
     Tensor,
@@ -125,7 +126,7 @@ def fenchel_young_loss(
     """
     logits = at_least_float32(logits)
     if mask is not None:
-        logits = ops.where(mask, logits, -math.inf)
+        logits = ops.where(ops.cast(mask, "bool"), logits, -math.inf)
     labels = as_labels(labels, logits)
     terms = loss_terms(labels, logits, alpha_of(alpha), label_smoothing)
     # A graph cannot raise, so an impossible label gives infinity or NaN, never a plain number.
@@ -169,7 +170,7 @@ class EntmaxLoss(keras.losses.Loss):
             return losses
         kept = not_ignored(as_labels(y_true, y_pred), y_pred, self.ignore_class)
         losses = ops.where(kept, losses, 0.0)
-        losses._keras_mask = kept  # How a loss tells Keras which positions its mean counts.
+        set_keras_mask(losses, kept)  # How a loss tells Keras which positions its mean counts.
         return losses
 
     def get_config(self) -> dict[str, Any]:

@@ -4,6 +4,7 @@ from typing import Any
 
 import keras
 from keras import ops
+from keras.src.backend.common.masking import get_keras_mask  # No public way works on JAX.
 
 from optimized_transformer.losses import as_labels, not_ignored
 from optimized_transformer.ops import Tensor, alpha_of, entmax, serializable
@@ -40,7 +41,7 @@ class _SupportMetric(keras.metrics.Mean):
         raise NotImplementedError
 
     def update_state(self, y_true: Tensor, y_pred: Tensor, sample_weight: Tensor = None) -> None:
-        mask = getattr(y_pred, "_keras_mask", None)
+        mask = get_keras_mask(y_pred)
         y_pred = ops.convert_to_tensor(y_pred)
         labels = as_labels(y_true, y_pred)
         weights = ops.ones_like(y_pred[..., 0], dtype="float32")

@@ -68,7 +68,7 @@ def entmax(logits: Tensor, axis: int = -1, mask: Tensor = None, *, alpha: float 
     rows = at_least_float32(logits)
     dtype = logits.dtype if keras.backend.is_float_dtype(logits.dtype) else rows.dtype
     if mask is not None:
-        rows = ops.where(mask, rows, -math.inf)
+        rows = ops.where(ops.cast(mask, "bool"), rows, -math.inf)
 
     @ops.custom_gradient
     def normalize(rows: Tensor) -> Tensor:

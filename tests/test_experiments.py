@@ -130,7 +130,8 @@ def test_tables_keep_text_as_text(tmp_path):
 
 @pytest.mark.slow
 def test_all_of_reproduce_and_the_length_study_at_toy_size(small_wmt, tmp_path):
-    extra = toys.write_pairs(tmp_path, "cwmt", toys.pairs(20, 9))
+    longer = (" ".join(toys.WORDS) + "。", " ".join(toys.ENGLISH) + ".")
+    extra = toys.write_pairs(tmp_path, "cwmt", [*toys.pairs(20, 9), longer])
     options = ["--scale", "wmt17", "--manifest", small_wmt, "--root", tmp_path, "--size", "tiny"]
     options += ["--test", "cwmt2018", *extra, *toys.set_flags(toys.SMALL | {"training.steps": 150})]
 

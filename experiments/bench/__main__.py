@@ -73,7 +73,7 @@ def sparsemax(arguments: Namespace, folder: str) -> Rows:
 
 def _training_rows(arguments: Namespace, folder: str, size: str, on_gpu: bool) -> Rows:
     data = PreparedData.open(arguments.data) if arguments.data else _tatoeba()
-    budget = {"batch_tokens": 8192, "steps": 50} if on_gpu else {"batch_tokens": 2048, "steps": 20}
+    budget = {"batch_tokens": 8192, "steps": 50} if on_gpu else {"batch_tokens": 2048, "steps": 12}
     shared = _for_peers(data, folder, size) | budget
     plain, optimized = (
         call(None, "bench.ours", "train", data=data.folder, preset=preset, size=size, **budget)
