@@ -184,3 +184,22 @@ def test_bleu_is_cased_and_worked_by_hand():
 
 def test_markdown_stays_text():
     assert escape_markdown("<img> [a](b) *c*|\nd") == r"&lt;img&gt; \[a\](b) \*c\*\| d"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        '"甲"\t"A"\n"乙"\t"Say ""B"""\n',
+        'My corpus\n\nen\tzh\nA\t甲\n"Say ""B"""\t乙\n',
+        '"zh"\t"en"\n"甲"\t"A"\n"乙"\t"Say ""B"""\n',
+    ],
+)
+def test_a_spreadsheets_quoting_and_title_change_nothing(text, tmp_path):
+    (tmp_path / "a.tsv").write_text(text, "utf-8")
+    pairs = list(read_tsv(tmp_path / "a.tsv", "utf-8", "zh", "en"))
+    assert pairs == [("甲", "A"), ("乙", 'Say "B"')]
+
+
+def test_quoted_speech_keeps_its_marks(tmp_path):
+    (tmp_path / "a.tsv").write_text('"甲"\t"A"\n乙\tB\n', "utf-8")
+    assert next(iter(read_tsv(tmp_path / "a.tsv", "utf-8", "zh", "en"))) == ('"甲"', '"A"')

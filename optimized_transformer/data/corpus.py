@@ -1,7 +1,9 @@
 """Readers of parallel text. Each yields (source, target) pairs as they stand in the files."""
 
 import dataclasses
+import itertools
 import json
+import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import TypeAlias
@@ -11,6 +13,9 @@ from optimized_transformer.text.lines import check_line, read_aligned, read_line
 
 Pairs: TypeAlias = Iterable[tuple[str, ...]]
 TATOEBA = Path(__file__).parent / "tatoeba"
+
+_OPENING_ROWS = 20  # Of a TSV file, in which its header and its way of quoting are looked for.
+_QUOTED = re.compile(r'"(?:[^"]|"")*+"')
 
 
 @dataclasses.dataclass
@@ -46,27 +51,29 @@ def read_two_files(
 
 def read_tsv(path: Path, encoding: str, source_language: str, target_language: str) -> Pairs:
     """The first two columns, or those that a header names by language or as source and target."""
-    width, order = 0, (0, 1)
-    for number, line in _filled_lines(path, encoding):
-        cells = line.split("\t")
-        if not width:
-            width = max(len(cells), 2)
-            names = [trim(cell).strip('"').lower() for cell in cells]
-            if keys := _find_keys(names, source_language.lower(), target_language.lower()):
-                order = (names.index(keys[0]), names.index(keys[1]))
-                continue
+    rows = ((number, line.split("\t")) for number, line in _filled_lines(path, encoding))
+    opening, order = list(itertools.islice(rows, _OPENING_ROWS)), (0, 1)
+    width = max(len(opening[0][1]), 2) if opening else 0
+    for index, (_, cells) in enumerate(opening):
+        names = [trim(cell).strip('"').lower() for cell in cells]
+        if keys := _find_keys(names, source_language.lower(), target_language.lower()):
+            order, width = (names.index(keys[0]), names.index(keys[1])), len(cells)
+            opening = opening[index + 1 :]  # What stands above a header is a title.
+            break
+    filled = [cells[i] for _, cells in opening for i in order if i < len(cells) and cells[i]]
+    all_quoted = len(filled) > 2 and all(map(_QUOTED.fullmatch, filled))
+    for number, cells in itertools.chain(opening, rows):
         if len(cells) <= max(order) or (len(cells) > width and trim("".join(cells[width:]))):
             raise UserError(
                 f"{path}, line {number}: expected {width} tab-separated columns, found {len(cells)}"
             )
-        yield _unquote(cells[order[0]]), _unquote(cells[order[1]])
+        yield tuple(_unquote(cells[i], all_quoted) for i in order)
 
 
-def _unquote(cell: str) -> str:
-    """Undoes a spreadsheet's quoting, which shows in its doubled inner quotation marks."""
-    inner = cell[1:-1]
-    if cell[:1] == cell[-1:] == '"' and '""' in inner and '"' not in inner.replace('""', ""):
-        return inner.replace('""', '"')
+def _unquote(cell: str, all_quoted: bool) -> str:
+    """Undoes a spreadsheet's quoting, which shows in every cell or in doubled inner marks."""
+    if _QUOTED.fullmatch(cell) and (all_quoted or '""' in cell[1:-1]):
+        return cell[1:-1].replace('""', '"')
     return cell
 
 

@@ -36,7 +36,7 @@ def check_line(line: str, where: str) -> None:
 
 
 def _open(path: Path | None, encoding: str) -> IO[str]:
-    opener: Any = gzip.open if path and path.suffix == ".gz" else open
+    opener: Any = gzip.open if path and path.suffix.lower() == ".gz" else open
     try:
         source = path or os.dup(sys.stdin.fileno())
         return opener(source, "rt", encoding=encoding, errors="surrogateescape", newline="\n")
