@@ -76,7 +76,7 @@ _SHAPES: dict[str, dict[str, Changes]] = {
         "big": _nesterov(_shape(1024, 15, 0.25, embedding_width=768, dropout=0.2)),
     },
     "rnn": {
-        "tiny": _shape(128, 2, 5e-3),
+        "tiny": _shape(128, 2, 5e-3, dropout=0.0),
         "small": _shape(512, 2, 1e-3, embedding_width=256, dropout=0.2),
         "base": _shape(1000, 4, 5e-4, embedding_width=620),
         "big": _shape(2000, 4, 3e-4, embedding_width=1000, dropout=0.2),

@@ -61,7 +61,10 @@ class Trainer(keras.Model):
     def grouped(self, batches: tf.data.Dataset) -> tf.data.Dataset:
         """One element a step: its batches stacked, with the shape to cut each one back to."""
         shaped = batches.map(lambda s, t: (s, t, tf.concat([tf.shape(s), tf.shape(t)[1:]], 0)))
-        return shaped.padded_batch(self.batches_per_step, drop_remainder=True).prefetch(8)
+        steps = shaped.padded_batch(self.batches_per_step, drop_remainder=True).prefetch(8)
+        options = tf.data.Options()
+        options.autotune.enabled = False  # Its sleeping thread would delay the exit by a minute.
+        return steps.with_options(options)
 
     def make_train_function(self, force: bool = False) -> None:
         self.train_function = lambda iterator: self.train_step(next(iterator))
