@@ -125,7 +125,8 @@ def decoding(arguments: Namespace, folder: str) -> Rows:
 def real_text(arguments: Namespace, folder: str) -> Rows:
     jobs = _trained("transformer", "optimized")
     plain, ours = (
-        call(None, "bench.ours", "translate", run=job.folder, data=job.data)["all"] for job in jobs
+        call(None, "bench.ours", "translate", run=job.folder, data=job.data, passes=3)["all"]
+        for job in jobs
     )
     work = "decoding Tatoeba's test set, optimized, tiny"
     yield _row(work, "sentences", ours, "our transformer", plain, 1 / 1.05)

@@ -91,20 +91,20 @@ def multiply(size: int) -> Any:
     return [timed(lambda: compiled(tensor, tensor)), timed(lambda: matrix @ matrix)]
 
 
-def _time_lines(translate: Callable[[list[str]], list[str]], data: str) -> dict[str, Any]:
+def _time_lines(translate: Callable[[list[str]], list[str]], data: str, passes: int) -> Any:
     sources, texts = PreparedData.open(data).read_set("test")[0], []
 
     def work(lines: list[str]) -> float:
         texts[:] = translate(lines)
         return len(lines)
 
-    one, whole = measure(lambda: work(sources[:1]), 9), measure(lambda: work(sources), 3)
+    one, whole = measure(lambda: work(sources[:1]), 9), measure(lambda: work(sources), passes)
     return {"one": one, "all": whole, "texts": texts}
 
 
-def translate(run: str, data: str) -> Any:
+def translate(run: str, data: str, passes: int = 1) -> Any:
     translator = Translator.load(run)
-    return _time_lines(lambda lines: translator.translate(lines, split=False), data)
+    return _time_lines(lambda lines: translator.translate(lines, split=False), data, passes)
 
 
 def write_export(run: str, out: str, int8: bool) -> None:
@@ -120,7 +120,7 @@ def translate_exported(folder: str, data: str) -> Any:
         outputs = model.signatures["serving_default"](text=tf.constant(lines))
         return [text.decode() for text in outputs["translation"].numpy()]
 
-    return _time_lines(translate, data)
+    return _time_lines(translate, data, 1)
 
 
 if __name__ == "__main__":

@@ -59,7 +59,7 @@ def interface_table(part: dict[str, Any]) -> Table:
     ]
     note = (
         "Tatoeba's test set, size tiny, beam 5. The command line is timed whole, on its second "
-        "use; Python and the SavedModel once they are loaded and warm."
+        "use; Python and the SavedModel once they are loaded and warm. The whole set is timed once."
     )
     return Table("interfaces", "Each interface", rows, note)
 
