@@ -18,6 +18,7 @@ serializable = keras.saving.register_keras_serializable("optimized_transformer")
 
 _WIDE_ROW = 1024
 _CANDIDATES = 32
+_SEARCH_CANDIDATES = 16  # A trained model's support is small.
 _BLOCK = 32
 _TOLERANCE = 1e-5
 _MAX_NEWTON_STEPS = 64
@@ -136,13 +137,18 @@ def top_log_probabilities(logits: Tensor, count: int, alpha: float) -> tuple[Ten
         peak = row_peak(top)
         total = ops.maximum(row_sum(ops.exp(logits - peak)), 1e-30)
         return top - peak - ops.log(total), indices
-    top, indices = top_k(logits, min(max(count, _CANDIDATES), logits.shape[-1]))
+    top, indices = top_k(logits, min(max(count, _SEARCH_CANDIDATES), logits.shape[-1]))
     peak, threshold = _peak_and_threshold(logits, top, alpha)
-    return ops.log(_weights(top[..., :count] - peak - threshold, alpha)), indices[..., :count]
+    top, places = ops.top_k(top, count)
+    indices = ops.take_along_axis(indices, places, axis=-1)
+    return ops.log(_weights(top - peak - threshold, alpha)), indices
 
 
 def top_k(values: Tensor, count: int) -> tuple[Tensor, Tensor]:
-    """As `ops.top_k`, but a wide row is searched only in the `count` blocks that peak highest."""
+    """As `ops.top_k`, but a wide row is searched only in the `count` blocks that peak highest.
+
+    Never slice the results: XLA then misses that it is a top-k, and sorts whole rows.
+    """
     *leading, width = ops.shape(values)
     if width < 4 * count * _BLOCK:
         return ops.top_k(values, count)
@@ -172,7 +178,8 @@ def _peak_and_threshold(logits: Tensor, top: Tensor | None, alpha: float) -> tup
         return peak, _newton(logits, peak, start, alpha, True)
     # A subset's threshold is a lower bound too, and exact if the support ends inside the subset.
     bound = _newton(top, peak, start, alpha, True)
-    support_goes_on = ops.any(_weights(top[..., -1:] - peak - bound, alpha) > 0)
+    last = ops.min(top, axis=-1, keepdims=True)
+    support_goes_on = ops.any(_weights(last - peak - bound, alpha) > 0)
     return peak, _newton(logits, peak, bound, alpha, support_goes_on)
 
 

@@ -1,8 +1,10 @@
+import re
+
 import keras
 import numpy as np
 import pytest
 import reference
-from backends import MODES, gradient, numpy, run
+from backends import MODES, ON_TENSORFLOW, compiled, gradient, numpy, run
 from numpy.testing import assert_allclose, assert_array_equal
 
 from optimized_transformer.ops import entmax, entmax15, sparsemax, top_k, top_log_probabilities
@@ -139,3 +141,11 @@ def test_as_activation_and_on_symbolic_tensors(function, tmp_path):
 def test_bad_alpha_is_refused(alpha):
     with pytest.raises(ValueError, match="alpha in"):
         entmax([1.0], alpha=alpha)
+
+
+@pytest.mark.skipif(not ON_TENSORFLOW, reason="reads TensorFlow's compiled program")
+@pytest.mark.parametrize("width", [1500, 5001])
+def test_the_compiled_search_step_sorts_no_whole_row(width):
+    step = compiled(lambda z: top_log_probabilities(z, 5, 2.0), "xla")
+    program = step.experimental_get_compiler_ir(keras.ops.ones((8, width)))("optimized_hlo")
+    assert not re.search(r"\[8,\d{3,}\].* sort\(", program)
