@@ -138,7 +138,7 @@ def real_text(arguments: Namespace, folder: str) -> Rows:
 
 
 def quality(arguments: Namespace, folder: str) -> Rows:
-    """OpenNMT-tf trains for --minutes, and `best` for half as long. Both are scored on dev."""
+    """OpenNMT-tf trains for --minutes, and `best` for --our-minutes. Both are scored on dev."""
     data, minutes = _tatoeba(), arguments.minutes
     shared = _for_peers(data, folder, "tiny")
     theirs = call("addons", "peers.opennmt_tf", "train_for", minutes=minutes, peak=4e-3, **shared)
@@ -146,7 +146,7 @@ def quality(arguments: Namespace, folder: str) -> Rows:
     theirs["bleu"] = scoring.score(texts, [data.read_set("dev")[1]], "en")["bleu"]
     budget = {
         "training.steps": 10**6,
-        "training.max_minutes": minutes / 2,
+        "training.max_minutes": arguments.our_minutes,
         "training.validate_every": 10**6,
     }
     job = Job(
@@ -158,7 +158,7 @@ def quality(arguments: Namespace, folder: str) -> Rows:
     run_stage("train", [job], 1)
     best = Run.open(job.folder).progress().best
     assert best
-    work = f"dev BLEU of best after {minutes / 2:g} minutes, tiny, tatoeba"
+    work = f"dev BLEU of best after {arguments.our_minutes:g} minutes, tiny, tatoeba"
     yield _row(work, "BLEU", best.model_dump(), f"OpenNMT-tf after {minutes:g}", theirs, 1)
 
 
@@ -183,6 +183,7 @@ def bench(argv: Sequence[str]) -> None:
     )
     parser.path("--data", "DATA", "prepared data for the training rows; default: Tatoeba")
     parser.add_argument("--minutes", type=float, default=20, help="of OpenNMT-tf's quality run")
+    parser.add_argument("--our-minutes", type=float, default=10, help="of our quality run")
     arguments = parser.parse_args(argv)
     results = json.loads(RESULTS.read_bytes()) if RESULTS.exists() else {}
     has_gpu, devices = bool(hardware.gpus()), os.environ.get("CUDA_VISIBLE_DEVICES", "0")
