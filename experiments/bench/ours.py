@@ -92,7 +92,8 @@ def multiply(size: int) -> Any:
 
 
 def _time_lines(translate: Callable[[list[str]], list[str]], data: str, passes: int) -> Any:
-    sources, texts = PreparedData.open(data).read_set("test")[0], []
+    sources, _ = PreparedData.open(data).read_set("test")
+    texts: list[str] = []
 
     def work(lines: list[str]) -> float:
         texts[:] = translate(lines)
