@@ -43,7 +43,7 @@ def test_s2_s3_masked_entries_and_rows_have_zero_gradient(mode):
 
 @modes
 @pytest.mark.parametrize("alpha", [1.0, 1.3, 1.5, 2.0])
-@pytest.mark.parametrize("width", [3, 5001])
+@pytest.mark.parametrize("width", [3, 2000, 5001])
 def test_s3_nan_stays_in_its_row(alpha, width, mode):
     logits = np.random.default_rng(0).normal(size=(3, width)) * 5
     logits[0, 1], logits[1] = np.nan, -INF
