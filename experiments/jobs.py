@@ -113,7 +113,7 @@ def train_and_translate(job: Job) -> None:
 
 
 def measure_speed(job: Job) -> None:
-    """Times training steps and decoding from the trained weights, under XLA, once compiled."""
+    """Times training steps and decoding from the trained weights, once they are warm."""
     from optimized_transformer import Translator
     from optimized_transformer.data.batches import BatchStream
     from optimized_transformer.training.cluster import Cluster

@@ -149,7 +149,7 @@ def _table_3(results: Results) -> Table:
             }
         )
     note = (
-        f"Hardware of each run: {speed['hardware']}. All under XLA, after compilation, from the "
+        f"Hardware of each run: {speed['hardware']}. All after warming up, from the "
         "first seed's trained weights. Training counts real target tokens; decoding is the median "
         f"of three passes over {speed['decoded_set']}."
     )

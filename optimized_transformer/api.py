@@ -159,7 +159,10 @@ def export(
         return write_ctranslate2(opened, Path(out), int8)
     if format != "savedmodel":
         raise UserError(f"unknown format {format!r}; choose savedmodel or ctranslate2")
-    decoding = updated(opened.info.settings.decoding, without_prefix(settings, "decoding."))
+    changes = {"precision": "float32", **without_prefix(settings, "decoding.")}
+    decoding = updated(opened.info.settings.decoding, changes)
+    if decoding.precision != "float32":
+        raise UserError("precision=int8 needs XLA, and a SavedModel has none; --int8 saves space")
     rules = opened.languages.rules(glossary)
     decoding.check_glossary(rules.glossary)
     if ids_only and rules.glossary:

@@ -123,7 +123,6 @@ def test_100_000_lines_take_the_memory_of_10_000(run, tmp_path):
         assert status == 0 and [bool(line) for line in output] == [bool(line) for line in lines]
         return usage.ru_maxrss
 
-    peak_memory(10_000)  # Compiling takes memory of its own, so do that first.
     assert peak_memory(100_000) < 1.1 * peak_memory(10_000)
 
 
@@ -205,10 +204,21 @@ def test_a_private_output_stays_private_and_a_home_is_not_needed(shell, file):
     assert (result.stderr, out.read_text(), out.stat().st_mode & 0o777) == ("", "one two.\n", 0o600)
 
 
-def test_a_damaged_compile_cache_is_replaced_and_a_sound_one_is_used(shell, tmp_path):
+COMPILING = """
+from optimized_transformer.cli.process import configure_process
+configure_process()
+import tensorflow as tf
+print(tf.function(tf.square, jit_compile=True)(tf.constant(3.0)).numpy())
+"""
+
+
+def test_a_damaged_compile_cache_is_replaced_and_a_sound_one_is_used(tmp_path):
     def entries():
-        result = shell("echo 一 二。 | translate", XDG_CACHE_HOME=str(tmp_path / "cache"))
-        assert (result.stdout, result.stderr) == ("one two.\n", "")
+        variables = os.environ | {"XDG_CACHE_HOME": str(tmp_path / "cache")}
+        result = subprocess.run(
+            [sys.executable, "-c", COMPILING], env=variables, capture_output=True, text=True
+        )
+        assert (result.stdout, result.stderr) == ("9.0\n", "")
         return {path: path.stat() for path in tmp_path.glob("cache/optimized_transformer/xla/*/*")}
 
     ((path, first),) = entries().items()

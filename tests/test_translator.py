@@ -2,10 +2,17 @@ import random
 
 import numpy as np
 import pytest
+import tensorflow as tf
 import toys
 
+from optimized_transformer import Translator
 from optimized_transformer.errors import UserError
 from optimized_transformer.evaluation.plots import attention_image
+from optimized_transformer.models import build_model
+from optimized_transformer.ops.products import using_products
+from optimized_transformer.presets import preset_settings
+from optimized_transformer.text.symbols import Symbols
+from optimized_transformer.translation import int8
 from optimized_transformer.translation.batching import plan_batches
 from optimized_transformer.translation.search import length_penalty
 
@@ -23,17 +30,37 @@ def test_blank_lines_stay_blank(translator):
     assert translator.translate([]) == []
 
 
-def test_decoding_meets_few_shapes():
-    lengths = random.Random(0).choices(range(1, 101), k=500 * 32)
-    batches = list(plan_batches(lengths, 32))
-    assert {(rows, length) for _, rows, length in batches} == {
-        (32, 16),
-        (32, 32),
-        (32, 64),
-        (16, 128),
-    }
-    assert sorted(i for indices, *_ in batches for i in indices) == list(range(len(lengths)))
-    assert all(lengths[i] <= length for indices, _, length in batches for i in indices)
+def test_batches_hold_a_bounded_number_of_tokens_and_every_worker_gets_one():
+    lengths = random.Random(0).choices(range(1, 101), k=5000)
+    batches = list(plan_batches(lengths, 32, 2))
+    assert sorted(index for batch in batches for index in batch) == list(range(len(lengths)))
+    assert max(len(batch) * max(8, *(lengths[i] for i in batch)) for batch in batches) == 32 * 64
+    assert list(plan_batches([3, 9, 5], 32, 2)) == [[1, 2], [0]]
+    assert list(plan_batches([999], 1, 1)) == [[0]]
+
+
+def test_int8_products_are_close_and_do_not_depend_on_other_rows():
+    settings = preset_settings("transformer", "tiny", {"model.feed_forward_width": 2048})
+    model = build_model(settings.model, Symbols(9), Symbols(2100))
+    products = int8.int8_products(model)
+    assert len(products) == 2 * 4 + 1  # The feed-forward networks and the output table.
+    sizes = np.logspace(-3, 3, 70)[:, None]
+    rows = tf.constant(np.random.default_rng(0).normal(size=(70, 128)) * sizes, tf.float32)
+    for layer in (model.project, model.decoder[0].expand):
+        exact = layer(rows).numpy()
+        with using_products(products):
+            rounded, alone = layer(rows).numpy(), layer(rows[:3]).numpy()
+        errors = np.abs(rounded - exact).max(1) / np.abs(exact).max(1)
+        assert errors.min() > 1e-4 and errors.max() < 0.03
+        np.testing.assert_allclose(alone, rounded[:3], rtol=1e-6)
+
+
+def test_int8_translates_alike(run, translator, monkeypatch):
+    monkeypatch.setattr(int8, "_SMALLEST_MATRIX", 0)
+    rounded = list(Translator.load(run, precision="int8").stream(SOURCES[:8]))
+    exact = list(translator.stream(SOURCES[:8]))
+    assert [one.text for one in rounded] == [one.text for one in exact]
+    assert 0 < max(abs(a.score - b.score) for a, b in zip(rounded, exact, strict=True)) < 0.2
 
 
 def test_a_paragraph_is_split_and_joined(translator):
@@ -85,6 +112,8 @@ def test_bad_calls(translator):
         translator.translate("一")
     with pytest.raises(UserError, match="line 2 is longer"):
         translator.translate(["一", "一" * 1_000_001])
+    with pytest.raises(UserError, match="line 3 holds a NUL"):
+        list(translator.stream_batches([["一"], ["二", "三\0"]]))
     with pytest.raises(UserError, match="beam size"):
         translator.translate_detailed(["一"], 9)
 

@@ -1,5 +1,6 @@
 """Times ours and each peer in turn, and writes the results as JSON and as a table."""
 
+import functools
 import json
 import os
 import sys
@@ -11,7 +12,6 @@ from typing import Any
 
 from experiments import hardware, quickstart
 from experiments.benchmarks import report
-from experiments.benchmarks.decoding import Task, compare
 from experiments.benchmarks.features import time_command, time_interfaces
 from experiments.benchmarks.peers import call
 from experiments.jobs import Job, run_stage, write_json
@@ -20,7 +20,6 @@ from optimized_transformer.cli import run_program
 from optimized_transformer.cli.arguments import Parser
 from optimized_transformer.data.prepared import PreparedData
 from optimized_transformer.presets import preset_settings
-from optimized_transformer.store.runs import Run
 from optimized_transformer.text.lines import read_aligned
 
 RESULTS = Path("experiments/results/bench.json")
@@ -99,27 +98,29 @@ def gpu(arguments: Namespace, folder: str) -> Rows:
 
 
 def decoding(arguments: Namespace, folder: str) -> Rows:
+    compare = functools.partial(call, None, "decoding", "compare")
     (job,) = _trained("transformer")
-    test = quickstart.prepare().read_set("test")
-    yield from compare(Task("Tatoeba, tiny", Run.open(job.folder), *test), Path(folder))
+    pairs = list(zip(*quickstart.prepare().read_set("test"), strict=True))
+    model = {"run": job.folder, "out": Path(folder, "tiny"), "language": "en"}
+    yield from compare(title="Tatoeba, tiny", pairs=pairs, passes=9, **model)
     if arguments.en_de:
         from optimized_transformer.interchange.t5 import import_t5
 
         run = import_t5("google-t5/t5-small", Path(folder, "t5"), "en", "de")
-        pairs = list(read_aligned(*((path, "utf-8") for path in arguments.en_de)))
-        sources, references = map(list, zip(*pairs[:: arguments.every], strict=True))
+        news = list(read_aligned(*((path, "utf-8") for path in arguments.en_de)))
+        model = {"run": run.folder, "out": Path(folder, "t5-peer"), "language": "de"}
         title = f"{arguments.en_de[0].stem}, t5-small"
-        yield from compare(Task(title, run, sources, references), Path(folder))
+        yield from compare(title=title, pairs=news[:: arguments.every], passes=1, **model)
 
 
 def real_text(arguments: Namespace, folder: str) -> Rows:
     jobs = _trained("transformer", "optimized")
     plain, ours = (
-        call(None, "ours", "translate", run=job.folder, data=job.data, passes=3)["all"]
+        call(None, "ours", "translate", run=job.folder, data=job.data, passes=9)["all"]
         for job in jobs
     )
     work = "decoding Tatoeba's test set, optimized, tiny"
-    yield _row(work, "sentences", ours, "our transformer", plain, 1 / 1.05)
+    yield _row(work, "sentences", ours, "our transformer", plain, 1)
 
     (line := Path(folder, "line.txt")).write_text("你好。", "utf-8")
     started = time_command("translate", "--model", jobs[1].folder, "--input", line, repeats=3)

@@ -59,12 +59,6 @@ def train(data: str, preset: str, size: str, batch_tokens: int, steps: int) -> A
     return phase(True) | ({"sparse_phase": phase(False)} if trainer.network.alpha > 1 else {})
 
 
-def decode(run: str, lines: list[str], beam: int, singly: bool) -> Any:
-    """Each line as it stands, which is what a peer translates."""
-    translator = Translator.load(run, beam_size=beam, text_rules=False)
-    return time_text(translator.translate, lines, singly)
-
-
 def multiply(size: int) -> Any:
     """Under XLA, and with NumPy."""
     matrix = np.random.default_rng(0).normal(size=(size, size)).astype("f4")
@@ -78,15 +72,12 @@ def multiply(size: int) -> Any:
 
 def _time_lines(translate: Callable[[list[str]], list[str]], data: str, passes: int) -> Any:
     sources, _ = PreparedData.open(data).read_set("test")
-    one, whole = (
-        time_text(translate, sources[:1], False, 9),
-        time_text(translate, sources, False, passes),
-    )
+    one, whole = time_text(translate, sources[:1], 9), time_text(translate, sources, passes)
     del one["texts"]
     return {"texts": whole.pop("texts"), "one": one, "all": whole}
 
 
-def translate(run: str, data: str, passes: int = 1) -> Any:
+def translate(run: str, data: str, passes: int = 5) -> Any:
     translator = Translator.load(run)
     return _time_lines(lambda lines: translator.translate(lines, split=False), data, passes)
 
@@ -100,7 +91,7 @@ def translate_exported(folder: str, data: str) -> Any:
         outputs = model.signatures["serving_default"](text=tf.constant(lines))
         return [text.decode() for text in outputs["translation"].numpy()]
 
-    return _time_lines(translate, data, 1)
+    return _time_lines(translate, data, 5)
 
 
 if __name__ == "__main__":

@@ -71,9 +71,8 @@ def import_differences(
         expected = dict(file)
     limit = {"max_output_ratio": 0, "max_output_extra": expected["generated"].shape[1] - 1}
     translator, lines = Translator.load(run, beam_size=1, **limit), expected["lines"].tolist()
-    rows, length = expected["ids"].shape
     encoded = translator.languages.source.encode(lines)
-    ids = pad(encoded, rows, length, translator.model.source.pad).numpy()
+    ids = pad(encoded, translator.model.source.pad).numpy()
     logits = translator.model((ids, expected["generated"][:, :3].astype("int32")))
     texts = translator.translate(lines, text_rules=False)
     error = np.abs(logits - expected["logits"]).max() / np.abs(expected["logits"]).max()

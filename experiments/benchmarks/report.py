@@ -60,7 +60,7 @@ def interface_table(part: dict[str, Any]) -> Table:
     ]
     note = (
         "Tatoeba's test set, size tiny, beam 5. The command line is timed whole, on its second "
-        "use; Python and the SavedModel once they are loaded and warm. The whole set is timed once."
+        "use; Python and the SavedModel once loaded and warm, with TensorFlow's own threads."
     )
     return Table("interfaces", "Each interface", rows, note)
 

@@ -27,14 +27,13 @@ def measure(work: Callable[[], float], repeats: int) -> dict[str, float]:
 
 
 def time_text(
-    translate: Callable[[list[str]], list[str]], lines: list[str], singly: bool, passes: int = 1
+    translate: Callable[[list[str]], list[str]], lines: list[str], passes: int
 ) -> dict[str, Any]:
-    """Lines a second, all at once or one at a time, and the translations as "texts"."""
+    """Lines a second, and the translations as "texts"."""
     texts: list[str] = []
 
     def work() -> float:
-        parts = [[line] for line in lines] if singly else [lines]
-        texts[:] = [text for part in parts for text in translate(part)]
+        texts[:] = translate(lines)
         return len(lines)
 
     return {**measure(work, passes), "texts": texts}

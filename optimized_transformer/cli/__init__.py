@@ -5,12 +5,18 @@ import sys
 from collections.abc import Callable, Sequence
 
 from optimized_transformer.cli.arguments import build_parser
-from optimized_transformer.cli.process import configure_process, import_modules
+from optimized_transformer.cli.process import (
+    configure_process,
+    give_each_batch_a_core,
+    import_modules,
+)
 from optimized_transformer.errors import Interrupted, UserError
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = build_parser().parse(argv)
+    if arguments.command in ("translate", "score"):
+        give_each_batch_a_core()
 
     def command() -> None:
         from optimized_transformer.cli import commands

@@ -162,7 +162,9 @@ def build_parser() -> Parser:
     translate.path("--input", "FILE", "default: standard input")
     translate.path("--output", "FILE", "default: standard output")
     translate.add_argument("--beam-size", type=int, metavar="N", help="default: 5")
-    translate.add_argument("--batch-size", type=int, metavar="N", help="default: 32")
+    translate.add_argument(
+        "--batch-size", type=int, metavar="N", help="sentences of 64 tokens; default: 32"
+    )
     translate.add_argument("--n-best", type=int, default=1, metavar="N", help="results a line")
     translate.add_argument("--format", choices=["text", "jsonl"], default="text")
     translate.add_argument("--no-split", action="store_true", help="each line is one sentence")

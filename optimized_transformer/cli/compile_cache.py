@@ -20,7 +20,10 @@ from pathlib import Path
 
 from platformdirs import user_cache_path
 
+from optimized_transformer.cores import core_count
+
 _FLAG = "--tf_xla_persistent_cache_directory"
+_VARIABLES = ("CUDA_VISIBLE_DEVICES", "XLA_FLAGS", "TF_NUM_INTRAOP_THREADS")
 _MAX_BYTES = 256 * 2**20
 _ABANDONED_SECONDS = 24 * 3600
 
@@ -44,8 +47,8 @@ def use_compile_cache() -> None:
 
 def hardware_key() -> str:
     """Compiled code suits one processor, thread count, set of GPUs and TensorFlow."""
-    facts = [platform.machine(), importlib.metadata.version("tensorflow")]
-    facts += [os.environ.get(name, "-") for name in ("CUDA_VISIBLE_DEVICES", "XLA_FLAGS")]
+    facts = [platform.machine(), importlib.metadata.version("tensorflow"), str(core_count())]
+    facts += [os.environ.get(name, "-") for name in _VARIABLES]
     if sys.platform == "linux":
         lines = r"(?m)^(?:model name|flags|Features|CPU part|Model|NVRM version)\s*:.*"
         driver = Path("/proc/driver/nvidia")
@@ -57,9 +60,8 @@ def hardware_key() -> str:
         facts += dict.fromkeys(
             line for file in files for line in re.findall(lines, file.read_text())
         )
-        facts.append(str(len(os.sched_getaffinity(0))))
     else:
-        facts += [platform.node(), platform.processor(), str(os.cpu_count())]
+        facts += [platform.node(), platform.processor()]
     return hashlib.sha256("\n".join(facts).encode()).hexdigest()[:16]
 
 

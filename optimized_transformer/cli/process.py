@@ -1,5 +1,7 @@
 """Process-wide choices, which a program may make and a library must not."""
 
+import atexit
+import gc
 import importlib
 import logging
 import os
@@ -10,6 +12,7 @@ from pathlib import Path
 from absl import logging as absl_logging
 from absl.logging import converter
 
+from optimized_transformer.cores import MAX_WORKERS, core_count
 from optimized_transformer.errors import UserError
 
 
@@ -23,9 +26,18 @@ def configure_process() -> None:
     os.environ.setdefault("TF_CPU_ALLOCATOR_USE_BFC", "true")
     os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
     use_compile_cache()
+    # TensorFlow's import makes a million lasting objects, which each full collection visits.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     # Keras imports it, and it complains of a home that it cannot write to.
     logging.getLogger("matplotlib").setLevel(logging.ERROR)
     sys.stdout.reconfigure(encoding="utf-8", newline="\n")  # type: ignore[union-attr]
+
+
+def give_each_batch_a_core() -> None:
+    """For decoding: threads that share one op wait for each other, and whole batches do not."""
+    if core_count() <= MAX_WORKERS and "tensorflow" not in sys.modules:
+        os.environ.setdefault("TF_NUM_INTRAOP_THREADS", "1")
 
 
 def configure_logging(verbosity: int) -> None:

@@ -19,7 +19,7 @@ _LEXICON_PAIRS = 30_000
 _LEAST_PAIRS, _LEAST_SHARE = 60_000, 0.05  # Of a large corpus, only so much is looked at.
 
 # The chance that a pair which allows such a lesson gives one.
-_WORDS, _TAGS, _NO_FINAL_MARK, _CAPITALS = 0.3, 0.08, 0.08, 0.1
+_WORDS, _TAGS, _NO_FINAL_MARK, _CAPITALS = 0.3, 0.08, 0.3, 0.1
 _NUMBER_AS_WORD = 0.2  # A placeholder often stands for a number.
 _NO_ARTICLE = 0.8  # Slots are taught on nouns, but mostly hold names.
 

@@ -8,8 +8,9 @@ import tensorflow as tf
 
 from optimized_transformer.config import DecodingSettings
 from optimized_transformer.store.runs import Run
-from optimized_transformer.translation.batching import FULL_BATCH_LENGTH
+from optimized_transformer.translation.batching import FULL_BATCH_LENGTH, SHORTEST
 from optimized_transformer.translation.ids import search_ids
+from optimized_transformer.translation.int8 import quantize
 from optimized_transformer.translation.loading import load_model
 
 Outputs = dict[str, tf.Tensor]
@@ -21,13 +22,9 @@ class Searched(NamedTuple):
     truncated: tf.Tensor  # [rows]
 
 
-def quantize(name: str, weight: np.ndarray) -> list[np.ndarray]:
-    """A matrix as int8 and one scale for each output unit or embedding row."""
-    if weight.ndim < 2:
-        return [weight]
-    peak = np.abs(weight).max(-1 if name.endswith("table") else -2, keepdims=True)
-    scale = np.maximum(peak, 1e-30) / 127
-    return [np.round(weight / scale).astype(np.int8), scale]
+def _as_int8(name: str, weight: np.ndarray) -> list[np.ndarray]:
+    """A matrix gets one scale for each output unit or embedding row."""
+    return [weight] if weight.ndim < 2 else quantize(weight, -1 if name.endswith("table") else -2)
 
 
 class IdGraph:
@@ -37,7 +34,7 @@ class IdGraph:
         self.stored = [
             [
                 tf.Variable(part, trainable=False)
-                for part in (quantize(name, weights[name]) if int8 else [weights[name]])
+                for part in (_as_int8(name, weights[name]) if int8 else [weights[name]])
             ]
             for name in self.model.named_weights()
         ]
@@ -90,8 +87,8 @@ class IdGraph:
         size, count = self.settings.batch_size, tf.reduce_sum(tf.cast(lengths > 0, tf.int32))
 
         def search(start: tf.Tensor, results: list[tf.TensorArray]) -> tuple[object, ...]:
-            fitting = size * FULL_BATCH_LENGTH // lengths[order[start]]
-            end = tf.minimum(start + tf.clip_by_value(fitting, 1, size), count)
+            fitting = size * FULL_BATCH_LENGTH // tf.maximum(lengths[order[start]], SHORTEST)
+            end = tf.minimum(start + tf.maximum(fitting, 1), count)
             batch = tf.gather(ids, order[start:end]).to_tensor(self.model.source.pad)
             beams = search_ids(self.model, batch, self.settings)
             is_token = beams.tokens[:, 0] != self.model.target.pad
@@ -112,6 +109,6 @@ class IdGraph:
 
         empty = [growing(dtype) for dtype in (tf.int32, tf.int64, tf.float32)]
         _, results = tf.while_loop(
-            lambda start, _: start < count, search, (0, empty), parallel_iterations=1
+            lambda start, _: start < count, search, (0, empty), parallel_iterations=2
         )
         return [array.concat() for array in results]

@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Protocol, Self
 
 import keras
 from keras import ops
@@ -11,6 +11,7 @@ from keras import ops
 from optimized_transformer.layers.base import Layer, Shape, feature_width, small_start
 from optimized_transformer.layers.dropout import Dropout
 from optimized_transformer.ops import Normalizer, Tensor, alpha_of, entmax, serializable
+from optimized_transformer.ops.tensors import leading_sizes
 
 _PROJECTION_OPTIONS = {
     "kernel_initializer": keras.initializers,
@@ -26,6 +27,22 @@ _PROJECTION_OPTIONS = {
 class KeysAndValues(NamedTuple):
     keys: Tensor  # [batch, heads, slots, key_dim]
     values: Tensor
+
+    def scores(self, queries: Tensor) -> Tensor:
+        return ops.einsum("bhqd,bhkd->bhqk", queries, self.keys)
+
+    def mix(self, weights: Tensor) -> Tensor:
+        return ops.einsum("bhqk,bhkd->bhqd", weights, self.values)
+
+
+class Attended(Protocol):
+    """Keys and values, however they are kept."""
+
+    def scores(self, queries: Tensor) -> Tensor:
+        """[batch, heads, queries, key_dim] -> [batch, heads, queries, slots]"""
+
+    def mix(self, weights: Tensor) -> Tensor:
+        """[batch, heads, queries, slots] -> [batch, heads, queries, value_dim]"""
 
 
 def all_of(*masks: Tensor) -> Tensor:
@@ -183,7 +200,7 @@ class MultiHeadAttention(Layer):
     def attend(
         self,
         query: Tensor,
-        memory: KeysAndValues,
+        memory: Attended,
         mask: Tensor,
         training: bool = False,
         bias: Tensor = None,
@@ -192,15 +209,17 @@ class MultiHeadAttention(Layer):
         queries = self._split_heads(
             self.to_query(query) * (self.score_scale / self.head_width**0.5)
         )
-        scores = ops.einsum("bhqd,bhkd->bhqk", queries, memory.keys)
+        scores = memory.scores(queries)
         if bias is not None:
             scores += bias * self.score_scale
         if mask is not None and len(mask.shape) == 3:
             mask = mask[:, None]
         weights = entmax(scores, mask=mask, alpha=self.alpha)
-        heads = ops.einsum("bhqk,bhkd->bhqd", self.drop(weights, training=training), memory.values)
-        joined = (*ops.shape(query)[:2], self.num_heads * heads.shape[-1])
-        return self.to_output(ops.reshape(ops.transpose(heads, (0, 2, 1, 3)), joined)), weights
+        heads = memory.mix(self.drop(weights, training=training))
+        joined = (*leading_sizes(query, 2), self.num_heads * heads.shape[-1])
+        if heads.shape[2] != 1:
+            heads = ops.transpose(heads, (0, 2, 1, 3))
+        return self.to_output(ops.reshape(heads, joined)), weights
 
     def call(
         self,
@@ -247,5 +266,7 @@ class MultiHeadAttention(Layer):
     def _split_heads(self, inputs: Tensor) -> Tensor:
         """[batch, time, heads * depth] -> [batch, heads, time, depth]"""
         depth = inputs.shape[-1] // self.num_heads
-        split = ops.reshape(inputs, (*ops.shape(inputs)[:2], self.num_heads, depth))
+        if inputs.shape[1] == 1:
+            return ops.reshape(inputs, (*leading_sizes(inputs, 1), self.num_heads, 1, depth))
+        split = ops.reshape(inputs, (*leading_sizes(inputs, 2), self.num_heads, depth))
         return ops.transpose(split, (0, 2, 1, 3))

@@ -3,6 +3,10 @@
 from typing import Any, TypeAlias
 
 import keras
+from keras import ops
+
+from optimized_transformer.ops.products import product
+from optimized_transformer.ops.tensors import Tensor, leading_sizes, merge_leading
 
 Shape: TypeAlias = tuple[int | None, ...]
 
@@ -24,6 +28,16 @@ def small_start() -> keras.Initializer:
     return keras.initializers.VarianceScaling(0.04, "fan_avg", "uniform")
 
 
+class Dense(keras.layers.Dense):
+    """Works on one matrix of rows, where TensorFlow can fuse product, bias and activation."""
+
+    def call(self, inputs: Tensor, training: bool | None = None) -> Tensor:
+        outputs = product(merge_leading(inputs), self.kernel)
+        if self.use_bias:
+            outputs = ops.add(outputs, self.bias)
+        return ops.reshape(self.activation(outputs), (*leading_sizes(inputs, -1), self.units))
+
+
 class Layer(keras.Layer):
     """Passes masks on, keeps its input's shape, and saves the attributes in `arguments`."""
 
@@ -41,5 +55,4 @@ class Layer(keras.Layer):
         return keras.Layer.get_config(self) | own
 
     def dense(self, name: str, inputs: int, units: int, **kwargs: Any) -> keras.Layer:
-        dense = keras.layers.Dense(units, name=name, dtype=self.dtype_policy, **kwargs)
-        return built(dense, inputs)
+        return built(Dense(units, name=name, dtype=self.dtype_policy, **kwargs), inputs)

@@ -8,6 +8,7 @@ import keras
 from keras import ops
 
 from optimized_transformer.layers.attention import (
+    Attended,
     KeysAndValues,
     MultiHeadAttention,
     all_of,
@@ -228,7 +229,7 @@ class DecoderBlock(_Block):
         inputs: Tensor,
         remember: Callable[[KeysAndValues], KeysAndValues],
         self_mask: Tensor,
-        source: KeysAndValues,
+        source: Attended,
         source_mask: Tensor,
         training: bool = False,
         self_bias: Tensor = None,

@@ -7,7 +7,8 @@ from keras import ops
 
 from optimized_transformer.layers.base import Layer, Shape
 from optimized_transformer.ops import Tensor, serializable
-from optimized_transformer.ops.tensors import merge_leading
+from optimized_transformer.ops.products import product
+from optimized_transformer.ops.tensors import leading_sizes, merge_leading
 
 
 @serializable
@@ -50,8 +51,8 @@ class TiedEmbedding(Layer):
     def call(self, inputs: Tensor, reverse: bool = False, training: bool = False) -> Tensor:
         if reverse:
             rows = merge_leading(inputs)  # Its gradient is faster in 2-D.
-            logits = ops.einsum("nd,vd->nv", rows, ops.cast(self.table, self.compute_dtype))
-            return ops.reshape(logits, (*ops.shape(inputs)[:-1], self.input_dim))
+            logits = product(rows, self.table, transposed=True)
+            return ops.reshape(logits, (*leading_sizes(inputs, -1), self.input_dim))
         ids = ops.cast(inputs, "int32")
         if training:  # Scaling first makes the gradient dense: Adam mishandles repeated ids.
             vectors = ops.take(self.table * self.scale, ids, axis=0)

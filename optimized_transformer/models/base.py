@@ -9,16 +9,17 @@ from keras import ops
 
 from optimized_transformer.config import ModelSettings
 from optimized_transformer.errors import UserError
-from optimized_transformer.layers.base import built
+from optimized_transformer.layers.base import Dense, built
 from optimized_transformer.layers.dropout import Dropout
 from optimized_transformer.layers.embedding import TiedEmbedding
 from optimized_transformer.ops import Tensor, alpha_of
 from optimized_transformer.ops.selection import take_rows
-from optimized_transformer.ops.tensors import merge_leading
+from optimized_transformer.ops.tensors import leading_sizes, merge_leading
 from optimized_transformer.text.symbols import Symbols
 
 State: TypeAlias = dict[str, Any]
-"""Decoding state. Tensors under "rows" are [batch * beams, ...], and follow their beam."""
+"""Decoding state. With one beam, each tensor is a scalar or has a row for each hypothesis.
+Only that axis, and any that starts empty, may change its size."""
 
 _ROOT = "translation_model"  # The name scope under which every weight's path is the same.
 
@@ -89,14 +90,20 @@ class TranslationModel(keras.Model):
         raise NotImplementedError
 
     def reorder(self, state: State, parents: Tensor) -> State:
-        """Continues each beam from the beam that `parents` [batch, beams] names."""
-        rows = keras.tree.map_structure(lambda tensor: take_rows(tensor, parents), state["rows"])
-        return state | {"rows": rows}
+        """Continues from the rows that `parents` names, in a state of one beam."""
+
+        def follow(tensor: Tensor) -> Tensor:
+            return take_rows(tensor, parents) if ops.ndim(tensor) else tensor
+
+        return keras.tree.map_structure(follow, state)
+
+    @property
+    def output_layer(self) -> TiedEmbedding:
+        return self.target_embedding if self.settings.tie_output else self.output_embedding
 
     def project(self, hidden: Tensor) -> Tensor:
         """Hidden states [..., width] to float32 logits [..., vocabulary]."""
-        table = self.target_embedding if self.settings.tie_output else self.output_embedding
-        logits = ops.cast(table(hidden * self.output_scale, reverse=True), "float32")
+        logits = ops.cast(self.output_layer(hidden * self.output_scale, reverse=True), "float32")
         if self.output_bias is None:
             return logits
         return logits + ops.cast(self.output_bias, "float32") * self.output_scale
@@ -121,9 +128,7 @@ class TranslationModel(keras.Model):
         )
 
     def dense(self, name: str, inputs: int, units: int, **kwargs: Any) -> keras.Layer:
-        return built(
-            keras.layers.Dense(units, name=name, dtype=self.dtype_policy, **kwargs), inputs
-        )
+        return built(Dense(units, name=name, dtype=self.dtype_policy, **kwargs), inputs)
 
     def named_weights(self) -> dict[str, keras.Variable]:
         """Each weight by a name that depends on the settings alone.
@@ -181,4 +186,5 @@ def merge_beams(tensor: Tensor) -> Tensor:
 
 def split_beams(tensor: Tensor, beams: int) -> Tensor:
     """[batch * beams, width] -> [batch, beams, width]"""
-    return ops.reshape(tensor, (ops.shape(tensor)[0] // beams, beams, tensor.shape[-1]))
+    (rows,) = leading_sizes(tensor, 1)  # An unknown size stays -1.
+    return ops.reshape(tensor, (rows // beams, beams, tensor.shape[-1]))

@@ -24,9 +24,9 @@ from optimized_transformer.models.base import (
     merge_beams,
     split_beams,
 )
+from optimized_transformer.models.caches import Sources, extended
 from optimized_transformer.models.registered import registered_class
 from optimized_transformer.ops import Tensor, serializable
-from optimized_transformer.ops.selection import take_beams
 
 
 class _NoPositions(keras.layers.Identity):
@@ -53,12 +53,6 @@ POSITION_CODERS: dict[str, Callable[..., keras.Layer]] = {
 
 @serializable
 class Transformer(TranslationModel):
-    """In decoding, a sentence's beams are the query positions of one attention call.
-
-    They share the source's keys and one cache of [length * beams] slots. Each beam sees its
-    ancestors' slots through a mask, so reordering beams moves that mask and never the cache.
-    """
-
     def create_layers(self) -> None:
         settings, width = self.settings, self.settings.width
         self.create_embeddings(width, scale=width**0.5 if settings.scale_embeddings else 1.0)
@@ -158,42 +152,39 @@ class Transformer(TranslationModel):
         return self.decoder_norm(hidden), attention
 
     def start(self, memory: Memory, beams: int, max_length: Tensor) -> State:
-        batch, slots, heads = ops.shape(memory.mask)[0], max_length * beams, self.settings.heads
-        depth = self.decoder[0].self_attention.head_width
-        empty = ops.zeros((batch, heads, slots, depth), self.compute_dtype)
+        batch, depth = ops.shape(memory.mask)[0], self.decoder[0].self_attention.head_width
+        layers = [block.cross_attention.keys_and_values(memory.states) for block in self.decoder]
+        empty = ops.zeros((batch * beams, self.settings.heads, 0, depth), self.compute_dtype)
         return {
-            "source": [b.cross_attention.keys_and_values(memory.states) for b in self.decoder],
-            "source_mask": memory.mask,
+            "sources": Sources.of(layers, memory.mask, beams),
             "caches": [KeysAndValues(empty, empty) for _ in self.decoder],
-            "ancestors": ops.zeros((batch, beams, slots), "bool"),
             "rows": self.target_positions.start(batch * beams),
         }
 
     def step(self, tokens: Tensor, position: Tensor, state: State) -> tuple[Tensor, Tensor, State]:
-        beams = tokens.shape[1]
+        beams, sources = tokens.shape[1], state["sources"]
         embedded = merge_beams(self.target_embedding(tokens))
         hidden, rows = self.target_positions.step(embedded, position, state["rows"])
-        hidden = split_beams(hidden, beams)
+        hidden = hidden[:, None]  # [rows, 1, width]
 
-        slots = ops.arange(ops.shape(state["ancestors"])[2], dtype="int32")
-        own_slot = position * beams + ops.arange(beams, dtype="int32")
-        ancestors = ops.logical_or(state["ancestors"], slots == own_slot[:, None])
-        bias = self.target_bias and self.target_bias((slots // beams - position)[None])
+        offsets = ops.arange(position + 1, dtype="int32") - position
+        bias = self.target_bias and self.target_bias(offsets[None])
         caches = []
         for block, cache, source in zip(
-            self.decoder, state["caches"], state["source"], strict=True
+            self.decoder, state["caches"], sources.shared(), strict=True
         ):
-            remember = functools.partial(_write_cache, cache, position)
+            remember = functools.partial(extended, cache)
             hidden, attention, cache = block.transform(
-                hidden, remember, ancestors, source, state["source_mask"], self_bias=bias
+                hidden, remember, None, source, None, self_bias=bias
             )
             caches.append(cache)
-        changes = {"caches": caches, "ancestors": ancestors, "rows": rows}
-        return self.decoder_norm(hidden), attention, state | changes
+        hidden = split_beams(self.decoder_norm(hidden)[:, 0], beams)
+        by_beam = ops.reshape(attention, (-1, beams, self.settings.heads, ops.shape(attention)[-1]))
+        return hidden, ops.swapaxes(by_beam, 1, 2), state | {"caches": caches, "rows": rows}
 
     def reorder(self, state: State, parents: Tensor) -> State:
-        ancestors = take_beams(state["ancestors"], parents)
-        return super().reorder(state, parents) | {"ancestors": ancestors}
+        own = super().reorder({name: state[name] for name in ("caches", "rows")}, parents)
+        return own | {"sources": state["sources"].following(parents)}
 
 
 def _bias_within(bias: keras.Layer | None, ids: Tensor) -> Tensor:
@@ -206,19 +197,3 @@ def _code_positions(coder: keras.Layer, inputs: Tensor, mask: Tensor, training: 
     takes = inspect.signature(coder.call).parameters
     offered = {"mask": mask, "training": training}
     return coder(inputs, **{name: value for name, value in offered.items() if name in takes})
-
-
-def _write_cache(cache: KeysAndValues, position: Tensor, new: KeysAndValues) -> KeysAndValues:
-    """Writes one step's [batch, heads, beams, depth] in place.
-
-    This is a scatter because `slice_update` would put an XLA-only op into the export.
-    """
-    batch, heads, slots, depth = ops.shape(cache.keys)
-    beams = new.keys.shape[2]
-    rows = (ops.arange(batch * heads, dtype="int32") * (slots // beams) + position)[:, None]
-
-    def write(old: Tensor, update: Tensor) -> Tensor:
-        old, update = (ops.reshape(tensor, (-1, beams * depth)) for tensor in (old, update))
-        return ops.reshape(ops.scatter_update(old, rows, update), (batch, heads, slots, depth))
-
-    return KeysAndValues(write(cache.keys, new.keys), write(cache.values, new.values))

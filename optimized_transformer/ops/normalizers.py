@@ -19,12 +19,18 @@ from optimized_transformer.ops.tensors import (
     row_sum,
     serializable,
 )
-from optimized_transformer.ops.threshold import largest, peak_and_threshold, slopes_of, weights_of
+from optimized_transformer.ops.threshold import (
+    largest,
+    peak_and_threshold,
+    slopes_of,
+    top_weights,
+    weights_of,
+)
 
 Normalizer: TypeAlias = str | float
 
 ALPHAS = {"softmax": 1.0, "entmax15": 1.5, "sparsemax": 2.0}
-_SEARCH_CANDIDATES = 16  # A trained model's support is small.
+_SEARCH_CANDIDATES = 8  # A trained model's support is small.
 
 
 def alpha_of(normalizer: Normalizer) -> float:
@@ -119,7 +125,7 @@ def differentiable(logits: Tensor, p: Tensor, alpha: float) -> Tensor:
 
 
 def top_log_probabilities(logits: Tensor, count: int, alpha: float) -> tuple[Tensor, Tensor]:
-    """The log-probabilities and indices of each row's `count` likeliest classes.
+    """The log-probabilities and indices of the `count` likeliest in each of [rows, width].
 
     The rest of the row is never normalised. Outside the support the value is minus infinity.
     """
@@ -129,7 +135,4 @@ def top_log_probabilities(logits: Tensor, count: int, alpha: float) -> tuple[Ten
         total = ops.maximum(row_sum(ops.exp(logits - peak)), 1e-30)
         return top - peak - ops.log(total), indices
     top, indices = top_k(logits, min(max(count, _SEARCH_CANDIDATES), logits.shape[-1]))
-    peak, threshold = peak_and_threshold(logits, top, alpha)
-    top, places = ops.top_k(top, count)
-    indices = ops.take_along_axis(indices, places, axis=-1)
-    return ops.log(weights_of(top - peak - threshold, alpha)), indices
+    return ops.log(top_weights(logits, top, alpha)[:, :count]), indices[:, :count]

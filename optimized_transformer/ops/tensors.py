@@ -33,8 +33,17 @@ def row_peak(logits: Tensor) -> Tensor:
     return ops.where(peak == -math.inf, 0.0, peak)
 
 
-def merge_leading(tensor: Tensor, kept: int = 1) -> Tensor:
-    """Merges all but the last `kept` axes. Unlike a size of -1, this suits empty tensors too."""
-    shape: Sequence[Tensor] = ops.shape(tensor)
-    first = len(shape) - kept
-    return ops.reshape(tensor, (math.prod(shape[:first]), *shape[first:]))
+def leading_sizes(tensor: Tensor, end: int) -> Sequence[Tensor]:
+    """The sizes of the axes before `end`, for a reshape. A lone unknown one costs no op, as -1."""
+    sizes = tuple(tensor.shape[:end])
+    if sizes.count(None) > 1 or (None in sizes and 0 in sizes):
+        return ops.shape(tensor)[:end]
+    return [-1 if size is None else size for size in sizes]
+
+
+def merge_leading(tensor: Tensor) -> Tensor:
+    """Merges all but the last axis, also of an empty tensor."""
+    if None in tuple(tensor.shape[:-1]) and tensor.shape[-1]:
+        return ops.reshape(tensor, (-1, tensor.shape[-1]))
+    *leading, last = ops.shape(tensor)
+    return ops.reshape(tensor, (math.prod(leading), last))

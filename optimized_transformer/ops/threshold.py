@@ -1,14 +1,20 @@
 """Finds entmax's threshold: the t at which the weights of a row sum to one."""
 
+import contextlib
+import contextvars
+from collections.abc import Callable, Iterator
+
 from keras import ops
 
-from optimized_transformer.ops.selection import top_k
-from optimized_transformer.ops.tensors import Tensor, row_max, row_peak, row_sum
+from optimized_transformer.ops.selection import take_rows, top_k
+from optimized_transformer.ops.tensors import Tensor, merge_leading, row_max, row_peak, row_sum
 
 _WIDE_ROW = 1024
 _CANDIDATES = 32
 _TOLERANCE = 1e-5
 _MAX_NEWTON_STEPS = 64
+
+_is_plain = contextvars.ContextVar("is_plain", default=False)
 
 
 def largest(logits: Tensor) -> Tensor | None:
@@ -17,18 +23,61 @@ def largest(logits: Tensor) -> Tensor | None:
     return top_k(logits, _CANDIDATES)[0] if width and width >= _WIDE_ROW else None
 
 
+@contextlib.contextmanager
+def for_plain_graph() -> Iterator[None]:
+    """What is traced inside will run op by op, without XLA to fuse it."""
+    token = _is_plain.set(True)
+    try:
+        yield
+    finally:
+        _is_plain.reset(token)
+
+
 def peak_and_threshold(logits: Tensor, top: Tensor | None, alpha: float) -> tuple[Tensor, Tensor]:
     """Each row's maximum, and the threshold measured from it. `top` is its largest values."""
-    peak = row_peak(logits if top is None else top)
+    if top is None:
+        peak = row_peak(logits)
+        return peak, _short_threshold(logits, peak, alpha)
+    peak, bound, goes_on = _bound_by(top, alpha)
+    return peak, _newton(logits, peak, bound, alpha, ops.any(goes_on))
+
+
+def top_weights(logits: Tensor, top: Tensor, alpha: float) -> Tensor:
+    """The probabilities of `top`, the largest of [rows, width]. Not for XLA: shapes vary."""
+    peak, bound, goes_on = _bound_by(top, alpha)
+    (rows,) = ops.nonzero(goes_on[:, 0])
+    whole, own_peak, start = (take_rows(tensor, rows) for tensor in (logits, peak, bound))
+    exact = _newton(whole, own_peak, start, alpha, ops.any(goes_on))
+    return weights_of(top - peak - ops.scatter_update(bound, rows[:, None], exact), alpha)
+
+
+def _bound_by(top: Tensor, alpha: float) -> tuple[Tensor, Tensor, Tensor]:
+    """A subset's threshold is a lower bound, and exact unless the support goes on past it."""
+    peak = row_peak(top)
+    bound = _short_threshold(top, peak, alpha)
+    return peak, bound, weights_of(-row_max(-top) - peak - bound, alpha) > 0
+
+
+def _short_threshold(logits: Tensor, peak: Tensor, alpha: float) -> Tensor:
+    if alpha == 2 and _is_plain.get():
+        return _sparsemax_by_columns(logits, peak)
     # The start gives the largest logit a weight of one, so it is a lower bound.
     start = ops.zeros_like(peak) + {2.0: -1.0, 1.5: -2.0}.get(alpha, 0.0)
-    if top is None:
-        return peak, _newton(logits, peak, start, alpha, True)
-    # A subset's threshold is a lower bound too, and exact if the support ends inside the subset.
-    bound = _newton(top, peak, start, alpha, True)
-    last = -row_max(-top)
-    support_goes_on = ops.any(weights_of(last - peak - bound, alpha) > 0)
-    return peak, _newton(logits, peak, bound, alpha, support_goes_on)
+    return _newton(logits, peak, start, alpha, True)
+
+
+def _sparsemax_by_columns(logits: Tensor, peak: Tensor) -> Tensor:
+    """`_newton` in few ops, each along the long axis. Unfused, that takes a third of the time."""
+    columns = ops.transpose(merge_leading(logits - peak))  # [width, rows]
+
+    def improve(threshold: Tensor, _: Tensor) -> tuple[Tensor, Tensor]:
+        weights = ops.relu(columns - threshold)
+        excess = ops.relu(ops.sum(weights, axis=0) - 1)
+        support = ops.maximum(ops.sum(ops.sign(weights), axis=0), 1.0)
+        return threshold + excess / support, ops.any(excess > _TOLERANCE)
+
+    threshold = _repeat(improve, ops.zeros_like(ops.reshape(peak, (-1,))) - 1, True)
+    return ops.reshape(threshold, ops.shape(peak))
 
 
 def _newton(logits: Tensor, peak: Tensor, start: Tensor, alpha: float, needed: Tensor) -> Tensor:
@@ -49,6 +98,10 @@ def _newton(logits: Tensor, peak: Tensor, start: Tensor, alpha: float, needed: T
         # NaN compares false, so it ends the loop too.
         return moved, ops.any(ops.logical_and(ops.abs(mass - 1) > _TOLERANCE, moved != threshold))
 
+    return _repeat(improve, start, needed)
+
+
+def _repeat(improve: Callable[..., tuple[Tensor, Tensor]], start: Tensor, needed: Tensor) -> Tensor:
     threshold, _ = ops.while_loop(
         lambda _, going: going,
         improve,
@@ -61,7 +114,7 @@ def _newton(logits: Tensor, peak: Tensor, start: Tensor, alpha: float, needed: T
 def weights_of(gap: Tensor, alpha: float) -> Tensor:
     """The unnormalised probability of a logit that stands `gap` above the threshold."""
     if alpha == 2:
-        return _clip_below(gap, 0.0)
+        return ops.relu(gap) if _is_plain.get() else _clip_below(gap, 0.0)
     if alpha == 1.5:
         return ops.square(_clip_below(gap, 0.0) / 2)
     # The same power with its origin moved, which keeps its precision as alpha nears one.

@@ -12,6 +12,7 @@ from optimized_transformer.store.runs import Run
 from optimized_transformer.translation.loading import load_model
 from optimized_transformer.translation.translator import AttentionMap, Translator
 
+_GREEDY = {"beam_size": 1, "batch_size": 32, "precision": "float32"}
 _SAMPLES = 8
 _ATTENTION_MAPS = 2
 
@@ -31,7 +32,7 @@ class Validator:
         if self.translator:
             self.translator.model.assign_weights(weights)
         else:
-            greedy = updated(self.run.info.settings.decoding, {"beam_size": 1, "batch_size": 64})
+            greedy = updated(self.run.info.settings.decoding, _GREEDY)
             self.translator = Translator(load_model(self.run, weights), self.run.languages, greedy)
         self.hypotheses = self.translator.translate(self.sources, split=False)
         return scoring.score(self.hypotheses, [self.references], self.run.languages.target_language)

@@ -1,21 +1,25 @@
-"""Runs decoding under XLA, on batches of a few fixed shapes."""
+"""Decodes lists of ids in batches of like length, several batches at a time."""
 
 import functools
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
 from optimized_transformer.config import DecodingSettings
+from optimized_transformer.cores import MAX_WORKERS, core_count
 from optimized_transformer.models import TranslationModel
+from optimized_transformer.ops.products import Products, using_products
 from optimized_transformer.translation.ids import force_ids, search_ids
+from optimized_transformer.translation.int8 import int8_products
 
 Ids = Sequence[int]
 IDS_SPEC = tf.TensorSpec([None, None], tf.int32)
 
-_SHORTEST = 16
-FULL_BATCH_LENGTH = 64  # Longer sentences come in smaller batches, which bounds memory.
+FULL_BATCH_LENGTH = 64  # `batch_size` counts sentences of this length, which bounds memory.
+SHORTEST = 8  # A shorter sentence still costs a row of logits for each beam.
 
 
 class Found(NamedTuple):
@@ -28,22 +32,20 @@ class Forced(NamedTuple):
     attention: np.ndarray | None  # [target tokens, source tokens]
 
 
-def plan_batches(lengths: Sequence[int], batch_size: int) -> Iterator[tuple[list[int], int, int]]:
-    """Yields (indices, rows, length), longest first. Each shape costs one compilation."""
+def plan_batches(lengths: Sequence[int], batch_size: int, workers: int) -> Iterator[list[int]]:
+    """Yields the indices of each batch, longest first. None is more than one worker's share."""
     order = sorted(range(len(lengths)), key=lambda index: -lengths[index])
-    # A small job gets small batches; a large one pads its last batch instead of compiling again.
-    most = min(batch_size, next((n for n in (1, 8, 32) if len(order) <= n), batch_size))
-    start = 0
+    start, share = 0, -(-len(lengths) // workers)
     while start < len(order):
-        length = max(_SHORTEST, 1 << (lengths[order[start]] - 1).bit_length())
-        rows = max(1, min(most, batch_size * FULL_BATCH_LENGTH // length))
-        yield order[start : start + rows], rows, length
+        fitting = batch_size * FULL_BATCH_LENGTH // max(SHORTEST, lengths[order[start]])
+        rows = max(1, min(fitting, share))
+        yield order[start : start + rows]
         start += rows
 
 
-def pad(sequences: Sequence[Ids], rows: int, length: int, value: int) -> tf.Tensor:
-    batch = np.full((rows, length), value, np.int32)
-    for row, ids in zip(batch, sequences, strict=False):
+def pad(sequences: Sequence[Ids], value: int) -> tf.Tensor:
+    batch = np.full((len(sequences), max(map(len, sequences))), value, np.int32)
+    for row, ids in zip(batch, sequences, strict=True):
         row[: len(ids)] = ids
     return tf.constant(batch)
 
@@ -57,51 +59,84 @@ class Engine:
 
     @functools.cached_property
     def _force(self) -> Any:
-        return _compiled(lambda source, target: force_ids(self.model, source, target), 2)
+        return _traced(lambda source, target: force_ids(self.model, source, target), 2)
+
+    @functools.cached_property
+    def _int8(self) -> Products:
+        return int8_products(self.model)
 
     def search_function(self, settings: DecodingSettings, n_best: int) -> Any:
         key = (settings.model_copy(update={"batch_size": 1, "text_rules": True}), n_best)
         if key not in self._searches:
-            self._searches[key] = _compiled(lambda ids: search_ids(self.model, ids, *key), 1)
+            with using_products(self._int8 if settings.precision == "int8" else {}):
+                self._searches[key] = _traced(lambda ids: search_ids(self.model, ids, *key), 1)
         return self._searches[key]
 
     def search(
         self, sources: Sequence[Ids], settings: DecodingSettings, n_best: int = 1
     ) -> list[list[Found]]:
-        """Up to `n_best` results for each source, best first."""
+        """Up to `n_best` results for each source, best first. The first is the same for any."""
+        if n_best == 1 or not settings.prune:
+            return self._search(sources, settings, n_best)
+        # Pruning keeps only what may win, so the runners-up need the exact search.
+        exact = self._search(sources, settings.model_copy(update={"prune": 0.0}), n_best)
+        return [
+            [*best, *(one for one in others if _ranks_below(one, best))][:n_best]
+            for best, others in zip(self._search(sources, settings, 1), exact, strict=True)
+        ]
+
+    def _search(
+        self, sources: Sequence[Ids], settings: DecodingSettings, n_best: int
+    ) -> list[list[Found]]:
         search, blank = self.search_function(settings, n_best), self.model.target.pad
-        results: list[list[Found]] = [[] for _ in sources]
-        for indices, rows, length in plan_batches(
-            [len(ids) for ids in sources], settings.batch_size
-        ):
-            beams = search(pad([sources[i] for i in indices], rows, length, self.model.source.pad))
-            tokens, scores = beams.tokens.numpy(), beams.scores.numpy()
-            for row, index in enumerate(indices):
-                results[index] = [
-                    Found(ids[ids != blank].tolist(), float(score))
-                    for ids, score in zip(tokens[row], scores[row], strict=True)
-                    if np.isfinite(score)
+
+        def search_batch(indices: list[int]) -> list[list[Found]]:
+            beams = search(pad([sources[i] for i in indices], self.model.source.pad))
+            return [
+                [
+                    Found([token for token in ids if token != blank], score)
+                    for ids, score in zip(tokens, scores, strict=True)
+                    if score > -np.inf
                 ]
-        return results
+                for tokens, scores in zip(*(part.numpy().tolist() for part in beams), strict=True)
+            ]
+
+        return _in_batches(search_batch, [len(ids) for ids in sources], settings.batch_size)
 
     def force(
         self, sources: Sequence[Ids], targets: Sequence[Ids], batch_size: int
     ) -> list[Forced]:
-        results = {}
-        lengths = [max(map(len, pair)) for pair in zip(sources, targets, strict=True)]
-        for indices, rows, length in plan_batches(lengths, batch_size):
-            totals, attention = self._force(
-                pad([sources[i] for i in indices], rows, length, self.model.source.pad),
-                pad([targets[i] for i in indices], rows, length, self.model.target.pad),
+        force = self._force
+
+        def force_batch(indices: list[int]) -> list[Forced]:
+            totals, attention = force(
+                pad([sources[i] for i in indices], self.model.source.pad),
+                pad([targets[i] for i in indices], self.model.target.pad),
             )
-            maps = None if attention is None else attention.numpy()
-            for row, (index, total) in enumerate(zip(indices, totals.numpy(), strict=False)):
+            maps, results = None if attention is None else attention.numpy(), []
+            for row, (index, total) in enumerate(zip(indices, totals.numpy(), strict=True)):
                 real = (row, slice(len(targets[index])), slice(len(sources[index])))
-                results[index] = Forced(float(total), None if maps is None else maps[real].copy())
-        return [results[index] for index in range(len(sources))]
+                results.append(Forced(float(total), None if maps is None else maps[real].copy()))
+            return results
+
+        lengths = [max(map(len, pair)) for pair in zip(sources, targets, strict=True)]
+        return _in_batches(force_batch, lengths, batch_size)
 
 
-def _compiled(function: Callable[..., Any], inputs: int) -> Any:
-    """Traced once, with open shapes; XLA compiles it for each shape that it meets."""
-    compiled = tf.function(function, jit_compile=True, autograph=False)
-    return compiled.get_concrete_function(*[IDS_SPEC] * inputs)
+def _ranks_below(found: Found, better: list[Found]) -> bool:
+    return all(found.ids != one.ids and found.score <= one.score for one in better)
+
+
+def _in_batches(work: Callable[[list[int]], list], lengths: Sequence[int], size: int) -> list:
+    """The results of `work` on the indices of each batch, in the order of `lengths`."""
+    workers = 1 if tf.config.get_visible_devices("GPU") else min(core_count(), MAX_WORKERS)
+    batches = list(plan_batches(lengths, size, workers))
+    results: dict[int, Any] = {}
+    with ThreadPoolExecutor(workers) as pool:
+        for indices, outputs in zip(batches, pool.map(work, batches), strict=True):
+            results.update(zip(indices, outputs, strict=True))
+    return [results[index] for index in range(len(lengths))]
+
+
+def _traced(function: Callable[..., Any], inputs: int) -> Any:
+    return tf.function(function, autograph=False).get_concrete_function(*[IDS_SPEC] * inputs)

@@ -90,7 +90,10 @@ class Translator:
         alignments = alignments and self.model.has_attention
         reader = Reader(self.engine, self.languages, decoding, n_best, alignments)
         blocks = CodeBlocks() if split else None
-        for lines in batches:
+        first_number = 1
+        for batch in batches:
+            lines = list(_checked(batch, first_number))
+            first_number += len(lines)
             if decoding.text_rules:
                 layouts = [_lay_out(line, rules, blocks) for line in lines]
                 sentences = [one for layout in layouts for one in layout.sentences]
@@ -150,10 +153,10 @@ def _lay_out(line: str, rules: Rulebook, blocks: CodeBlocks | None) -> Layout:
     return lay_out(line[start:end], rules).around(line[:start], line[end:].rstrip("\r\n"))
 
 
-def _checked(lines: Iterable[str]) -> Iterator[str]:
+def _checked(lines: Iterable[str], first_number: int = 1) -> Iterator[str]:
     if isinstance(lines, str):
         raise TypeError("Expected a list of strings, got one string")
-    for number, line in enumerate(lines, 1):
+    for number, line in enumerate(lines, first_number):
         if not isinstance(line, str):
             raise TypeError(f"Expected strings, but line {number} is {type(line).__name__}")
         check_line(line, f"line {number}")

@@ -1,7 +1,7 @@
 import keras
 import numpy as np
 import pytest
-from backends import ON_TORCH, compiled, gradient, numpy
+from backends import ON_TENSORFLOW, ON_TORCH, compiled, gradient, numpy
 from keras import ops
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -11,8 +11,12 @@ from optimized_transformer.losses import EntmaxLoss
 from optimized_transformer.models import build_model
 from optimized_transformer.presets import PRESETS, SIZES, preset_settings
 from optimized_transformer.text.symbols import Symbols
-from optimized_transformer.translation.ids import force_ids, search_ids
-from optimized_transformer.translation.search import length_penalty
+
+if ON_TENSORFLOW:
+    from optimized_transformer.translation.ids import force_ids, search_ids
+    from optimized_transformer.translation.search import length_penalty
+
+searches = pytest.mark.skipif(not ON_TENSORFLOW, reason="the search is TensorFlow's")
 
 SMALL = {"model.width": 16, "model.embedding_width": 12, "model.feed_forward_width": 16}
 SOURCE = np.array([[4, 5, 6, 7, 8, 9, 2], [7, 4, 2, 0, 0, 0, 0]], "int32")
@@ -106,10 +110,11 @@ def test_padding_changes_neither_loss_nor_gradient(model):
         assert_allclose(long, short, atol=1e-5)
 
 
+@searches
 def test_cached_search_agrees_with_teacher_forcing(model):
     """Beams are reordered at every step, so this also holds `reorder` and the caches."""
-    settings = DecodingSettings(beam_size=3, max_output_ratio=0.5, max_output_extra=4)
-    beams = compiled(lambda ids: search_ids(model, ids, settings, 3), "xla")(SOURCE)
+    settings = DecodingSettings(beam_size=3, prune=0, max_output_ratio=0.5, max_output_extra=4)
+    beams = compiled(lambda ids: search_ids(model, ids, settings, 3), "graph")(SOURCE)
     tokens = ops.convert_to_numpy(beams.tokens).reshape(6, -1)
     totals, _ = force_ids(model, np.repeat(SOURCE, 3, axis=0), tokens)
     expected = numpy(totals / length_penalty((tokens != 0).sum(1), 1.0))
@@ -117,12 +122,13 @@ def test_cached_search_agrees_with_teacher_forcing(model):
     assert_allclose(numpy(beams.scores).ravel(), expected, atol=1e-4)
 
 
+@searches
 @pytest.mark.parametrize("preset", ARCHITECTURES)
 def test_a_one_hot_model_gives_one_bounded_result_without_special_symbols(preset):
     model = small_model(preset, output="sparsemax", output_bias=True)
     settings = DecodingSettings(max_output_ratio=1, max_output_extra=2)
 
-    @lambda function: compiled(function, "xla")
+    @lambda function: compiled(function, "graph")
     def search(bias):
         with keras.StatelessScope([(model.output_bias, bias)]):
             return search_ids(model, SOURCE, settings, 5)
@@ -136,7 +142,7 @@ def test_a_one_hot_model_gives_one_bounded_result_without_special_symbols(preset
     assert_array_equal(np.isfinite(scores).sum(1), [1, 1])
     assert_array_equal(tokens[:, 0], [[7] * 9, [7] * 5 + [0] * 4])
     tokens, _ = rigged([0, 1, 3, 2, 8])  # Wants padding, start, unknown, and then to end at once.
-    assert_array_equal(tokens[:, 0, :3], [[8, 2, 0], [8, 2, 0]])
+    assert_array_equal(tokens[:, 0], [[8, 2], [8, 2]])
 
 
 def test_rnnsearch_attention_depends_on_the_decoder_state():

@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from optimized_transformer.ops import entmax, entmax15, sparsemax
 from optimized_transformer.ops.normalizers import top_log_probabilities
 from optimized_transformer.ops.selection import top_k
+from optimized_transformer.ops.threshold import for_plain_graph
 
 INF = np.inf
 ALPHAS = [1.0, 1.001, 1.25, 1.5, 1.8, 2.0]
@@ -113,6 +114,16 @@ def test_top_log_probabilities(alpha, width):
     assert_allclose(np.exp(numpy(values)), expected, atol=1e-5)
 
 
+@pytest.mark.parametrize("width", [1, 7, 300, 2500])
+def test_sparsemax_for_a_plain_graph_is_the_same(width):
+    logits = np.random.default_rng(4).normal(size=(2, 3, width)) * [[0.01], [1], [9]] + 50
+    logits[0, 0, 1:], logits[1, 1] = -INF, -INF
+    logits = keras.ops.array(logits, "float32")
+    with for_plain_graph():
+        plain = numpy(sparsemax(logits))
+    assert_allclose(plain, numpy(sparsemax(logits)), atol=1e-6)
+
+
 @modes
 def test_top_k_by_blocks_is_exact(mode):
     values = np.random.default_rng(3).normal(size=(4, 1001)).astype("float32")
@@ -149,8 +160,8 @@ def test_bad_alpha_is_refused(alpha):
 
 @pytest.mark.skipif(not ON_TENSORFLOW, reason="reads TensorFlow's compiled program")
 @pytest.mark.parametrize("width", [1500, 5001])
-def test_the_compiled_search_step_sorts_no_whole_row(width):
-    step = compiled(lambda z: top_log_probabilities(z, 5, 2.0), "xla")
+def test_compiled_sparsemax_sorts_no_whole_row(width):
+    step = compiled(lambda z: sparsemax(z), "xla")
     program = step.experimental_get_compiler_ir(keras.ops.ones((8, width)))("optimized_hlo")
     assert not re.search(r"\[8,\d{3,}\].* sort\(", program)
 

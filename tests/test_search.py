@@ -2,13 +2,13 @@ import itertools
 
 import numpy as np
 import pytest
-import reference
-from backends import compiled
-from keras import ops
+import tensorflow as tf
+from layers import reference
 
 from optimized_transformer.config import DecodingSettings
-from optimized_transformer.ops.selection import take_beams
+from optimized_transformer.ops.normalizers import top_log_probabilities
 from optimized_transformer.text.symbols import Symbols
+from optimized_transformer.translation.bans import apply_bans, repeat_ban, symbol_ban
 from optimized_transformer.translation.search import Decoder, beam_search
 
 SYMBOLS, WORDS, END = Symbols(6), (4, 5), 2
@@ -19,20 +19,29 @@ def table_of(seed):
     return np.random.default_rng(seed).normal(size=(36, 6)).astype("float32")
 
 
+def search_batch(table, limits, n_best, alpha=1.0, prune=0, seen=None, **options):
+    """`seen` gets the sentence of each row, for each step."""
+    settings = DecodingSettings(prune=prune, **options)
+
+    def step(written, sentences, before):
+        if seen is not None:
+            seen.append(sentences.numpy().tolist())
+        bans = [symbol_ban(tf.fill(sentences.shape, written.shape[1] == 1), SYMBOLS)]
+        if settings.no_repeat_ngram:
+            bans.append(repeat_ban(written[:, 1:], settings.no_repeat_ngram))
+        logits = apply_bans(tf.gather(table, before * 6 + written[:, -1]), bans)
+        return *top_log_probabilities(logits, min(6, settings.beam_size), alpha), written[:, -1]
+
+    decoder, state = Decoder(step, tf.gather, SYMBOLS), tf.zeros(len(limits), tf.int32)
+    beams = beam_search(decoder, state, tf.constant(limits), settings, n_best)
+    return [
+        [(tuple(row[row > 0]), s) for row, s in zip(*own, strict=True) if s > -np.inf]
+        for own in zip(beams.tokens.numpy(), beams.scores.numpy(), strict=True)
+    ]
+
+
 def search(table, limit, n_best, alpha=1.0, **options):
-    settings = DecodingSettings(**options)
-
-    def step(tokens, position, before):
-        return ops.take(table, before * 6 + tokens, axis=0), tokens
-
-    def run(limits):
-        state = ops.zeros((1, settings.beam_size), "int32")
-        decoder = Decoder(step, take_beams, SYMBOLS, alpha)
-        return beam_search(decoder, state, limits, limit, settings, n_best)
-
-    beams = compiled(run, "xla")(ops.array([limit], "int32"))
-    tokens, scores = (ops.convert_to_numpy(tensor)[0] for tensor in beams)
-    return [(tuple(row[row > 0]), s) for row, s in zip(tokens, scores, strict=True) if s > -np.inf]
+    return search_batch(table, [limit], n_best, alpha, **options)[0]
 
 
 def next_probabilities(table, prefix, alpha):
@@ -73,3 +82,24 @@ def test_repeated_ngrams_are_blocked(size):
     tokens = search(table, 20, 1, beam_size=1, no_repeat_ngram=size)[0][0]
     grams = [tokens[i : i + size] for i in range(len(tokens) - size + 1)]
     assert len(set(grams)) == len(grams) and tokens[:size] == (4,) * size
+
+
+def test_only_live_hypotheses_are_computed():
+    table, seen = np.tile(np.float32([0, 0, -9, 0, 5, 2]), (36, 1)), []
+    search_batch(table, [2, 0, 4], 1, beam_size=2, seen=seen)
+    assert seen == [[0, 2], [0, 0, 2, 2], [2, 2], [2, 2]]
+
+
+@pytest.mark.parametrize(("prune", "rows"), [(2.9, [1, 1, 1]), (3.1, [1, 2, 3]), (0, [1, 2, 4])])
+def test_pruning_drops_what_is_further_behind_than_its_margin(prune, rows):
+    table, seen = np.tile(np.float32([0, 0, -9, 0, 5, 2]), (36, 1)), []
+    ((best,),) = search_batch(table, [3], 1, prune=prune, beam_size=4, seen=seen)
+    assert best[0] == (4, 4, 4)
+    assert list(map(len, seen)) == rows
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_pruned_result_does_not_depend_on_its_batch(seed):
+    table, limits = table_of(seed), [7, 2, 12, 4]
+    together = [found[0][0] for found in search_batch(table, limits, 1, prune=1)]
+    assert together == [search(table, limit, 1, prune=1)[0][0] for limit in limits]
