@@ -167,7 +167,7 @@ class TrainingSettings(Section):
 class DecodingSettings(Section):
     beam_size: Annotated[int, Field(ge=1, le=256)] = 5
     batch_size: Annotated[int, Field(ge=1, le=4096)] = 32
-    prune: Annotated[float, Field(ge=0, le=1000)] = 2.0
+    prune: Annotated[float, Field(ge=0, le=1000)] = 1.75
     precision: Literal["float32", "int8"] = "float32"
     length_penalty: Annotated[float, Field(ge=0, le=10)] = 1.0
     no_repeat_ngram: Annotated[int, Field(ge=0, le=10)] = 0
