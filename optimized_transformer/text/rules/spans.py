@@ -123,7 +123,7 @@ def _cleaning(drops_spaces: bool) -> list[Rewrite]:
         (r"\b：(\d\d)\b", r":\1"),
     ]
     unspaced = f"[{HAN_AND_KANA}]"
-    return rules + [(f" ?({unspaced}+) ?", r"\1")] * drops_spaces
+    return rules + [(f" ({unspaced})", r"\1"), (f"({unspaced}) ", r"\1")] * drops_spaces
 
 
 def _capitals(language: str) -> list[Rewrite]:
