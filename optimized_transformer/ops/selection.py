@@ -26,7 +26,8 @@ def top_k(values: Tensor, count: int) -> tuple[Tensor, Tensor]:
     numbers = ops.arange(ops.shape(best)[0], dtype="int32")[:, None]
     candidates = ops.reshape(take_rows(blocks, numbers * per_row + best), (-1, count * _BLOCK))
     top, places = ops.top_k(candidates, count)
-    block_of = take_rows(ops.reshape(best, (-1,)), numbers * count + places // _BLOCK)
+    ranks = numbers * count + places // _BLOCK
+    block_of = ops.reshape(take_rows(ops.reshape(best, (-1,)), ranks), (-1, count))
     indices = ops.minimum(block_of * _BLOCK + places % _BLOCK, width - 1)  # Padding can tie.
     shape = (*leading_sizes(values, -1), count)
     return ops.reshape(top, shape), ops.reshape(indices, shape)
