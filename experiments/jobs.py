@@ -123,7 +123,7 @@ def measure_speed(job: Job) -> None:
     trainer = build_trainer(data, job.settings, Cluster())
     trainer.network.assign_weights(Run.open(job.folder).weights())
     trainer.optimizer.learning_rate = 0.0
-    batches = trainer.grouped(BatchStream(data, job.settings.training).dataset())
+    batches = trainer.grouped(BatchStream(data, job.settings).dataset())
     steps = list(batches.take(min(_TIMED_STEPS, job.settings.training.steps)))
     for _ in range(2):  # The first pass compiles.
         started = time.perf_counter()
@@ -150,11 +150,9 @@ def measure_speed(job: Job) -> None:
 def take_steps(trainer: Any, steps: Iterable[Any]) -> float:
     """Trains on each of `steps` as `fit` would, and returns the number of real target tokens."""
     trainer.make_train_function()
-    tokens = 0.0
     for step in steps:
         trainer.train_function(iter([step]))
-        tokens += trainer.last_totals().target_tokens
-    return tokens
+    return sum(totals.target_tokens for totals in trainer.read_totals())
 
 
 def write_json(path: Path, value: Any) -> None:

@@ -143,6 +143,7 @@ class TrainingSettings(Section):
     batch_sentences: NonNegativeInt = 0
     accumulate: PositiveInt = 1
     buckets: Annotated[int, Field(ge=1, le=32)] = 16
+    pack: bool = True
     optimizer: Literal["adam", "nesterov", "muon"] = "adam"
     learning_rate: PositiveFloat = 3.49e-4
     warmup_steps: NonNegativeInt = 4000
@@ -192,6 +193,14 @@ class Settings(Section):
     training: TrainingSettings = TrainingSettings()
     decoding: DecodingSettings = DecodingSettings()
 
+    def can_pack(self) -> bool:
+        """Only our Transformer, with our position coders, keeps the sentences of a row apart."""
+        is_ours = self.model.architecture == "transformer" and not self.model.names_own_class()
+        return is_ours and not self.training.batch_sentences
+
+    def packs(self) -> bool:
+        return self.training.pack and self.can_pack()
+
     def unread(self) -> dict[str, str]:
         """The settings that have no effect beside the others, each with the reason."""
         model, training, unread = self.model, self.training, {}
@@ -219,6 +228,8 @@ class Settings(Section):
             note("the output never trains as softmax", "training.label_smoothing")
         if training.batch_sentences:
             note("training.batch_sentences is set", "training.batch_tokens")
+        if not self.can_pack():
+            note("only the built-in Transformer packs, in batches by tokens", "training.pack")
         return unread
 
     def refuse_unread(self, given: Iterable[str]) -> None:

@@ -110,6 +110,7 @@ def fine_tuning_settings(
     gentle = {
         "steps": 2000,
         "accumulate": 1,
+        "pack": True,
         "learning_rate": parent.training.learning_rate / (1 if already_tuned else 5),
         "warmup_steps": 100,
         "decay": "linear",

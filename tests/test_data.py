@@ -5,9 +5,10 @@ import numpy as np
 import pytest
 import toys
 
-from optimized_transformer.config import DataSettings, TrainingSettings
+from optimized_transformer.config import DataSettings, Settings, TrainingSettings
 from optimized_transformer.data.batches import BatchStream
 from optimized_transformer.data.corpus import Corpus, from_files, tatoeba
+from optimized_transformer.data.packing import choose_rows, pack
 from optimized_transformer.data.prepare import prepare_corpus
 from optimized_transformer.errors import UserError
 
@@ -16,6 +17,15 @@ LONG = "This test sentence is long enough to be given away."
 
 def prepared(folder, train, dev=(("甲", "dev"),), **settings):
     return prepare_corpus(Corpus("toy", "zh", "en", train, dev), folder, DataSettings(**settings))
+
+
+def stream_of(data, **training):
+    return BatchStream(data, Settings(training=TrainingSettings(**training)))
+
+
+def sentences(ids, end):
+    real = ids[ids > 0]
+    return [tuple(part) for part in np.split(real, np.flatnonzero(real == end) + 1)[:-1]]
 
 
 def take(stream, first, count):
@@ -37,7 +47,7 @@ def test_pairs_are_dropped_whole_and_counted(tmp_path):
         "untranslated": 1,
     }
     assert (data.manifest.given, data.manifest.kept, data.manifest.dropped) == (10, 2, reasons)
-    ((source, target),) = take(BatchStream(data, TrainingSettings(buckets=1)), 0, 1)
+    ((source, target),) = take(stream_of(data, buckets=1, pack=False), 0, 1)
     decode = data.languages.source.decode, data.languages.target.decode
     rows = zip(source[:2].tolist(), target[:2].tolist(), strict=True)
     assert sorted((decode[0](s), decode[1](t)) for s, t in rows) == good
@@ -85,9 +95,9 @@ def test_the_built_in_corpus_in_both_directions():
     assert len(list(tatoeba().train)) == 27626
 
 
-@pytest.fixture(scope="module")
-def varied(tmp_path_factory):
-    """Lengths from 1 to 100, in two domains, one after the other."""
+@pytest.fixture(scope="module", params=[False, True], ids=["unpacked", "packed"])
+def varied(tmp_path_factory, request):
+    """Lengths from 1 to 100, mostly short, in two domains, one after the other."""
     generator = random.Random(0)
 
     def sentence(letters, length):
@@ -96,29 +106,48 @@ def varied(tmp_path_factory):
     rows = [
         (sentence(letters, length), sentence(letters, length))
         for letters in ("abcdefg", "tuvwxyz")
-        for length in generator.choices(range(1, 101), k=1500)
+        for length in generator.choices(range(1, 101), [n**-1.4 for n in range(1, 101)], k=1500)
     ]
     data = prepared(tmp_path_factory.mktemp("varied") / "data", rows, shard_size=700)
-    return data, BatchStream(data, TrainingSettings(batch_tokens=1000, buckets=5))
+    return data, stream_of(data, batch_tokens=1000, buckets=5, pack=request.param)
 
 
 def test_batches_have_few_shapes_and_an_epoch_has_each_pair_once(varied):
     data, stream = varied
     batches = take(stream, 0, 500)
     assert {(*s.shape, t.shape[1]) for s, t in batches} == set(stream.buckets)
-    assert len(stream.buckets) == 5 and data.manifest.shards > 1
+    assert len(stream.buckets) == (2 if stream.packs else 5) and data.manifest.shards > 1
     size = stream.batches_in_epoch
+    end = data.languages.source.symbols.end
     epochs = [
         collections.Counter(
-            (s.tobytes(), t.tobytes())
+            pair
             for batch in part
-            for s, t in zip(*batch, strict=True)
-            if s[0]
+            for row in zip(*batch, strict=True)
+            for pair in zip(*(sentences(side, end) for side in row), strict=True)
         )
         for part in (batches[:size], batches[size : 2 * size])
     ]
     assert epochs[0] == epochs[1] and len(epochs[0]) == epochs[0].total() == data.manifest.kept
     assert list(epochs[0]) != list(epochs[1])
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_packed_rows_hold_every_pair_and_little_padding(seed):
+    generator = np.random.default_rng(seed)
+    sources = np.clip(generator.lognormal(2.7, 0.6, 20_000), 1, 128).astype(int)
+    ratios = generator.lognormal([0, 0.2, -0.5, 0.7][seed], 0.2, len(sources))
+    pairs = np.array(
+        sorted(zip(sources, np.clip(sources * ratios, 1, 128).astype(int), strict=True))
+    )
+    counts = np.zeros((129, 129), int)
+    np.add.at(counts, tuple(pairs.T), 1)
+    buckets = choose_rows(counts, 16, 4096)
+    runs, bucket_rows = pack(counts, buckets)
+    room = np.repeat([bucket[1:] for bucket in buckets], bucket_rows, axis=0)
+    slots = room.sum()
+    np.subtract.at(room, np.concatenate([np.arange(*run) for run in runs]), pairs)
+    assert room.min() == 0 and room.sum() < 0.08 * slots
 
 
 def test_the_first_batches_mix_the_domains(varied):

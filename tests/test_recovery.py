@@ -138,13 +138,14 @@ ids = np.random.default_rng(0).integers(4, 200, (2, 2, 3, 10)).astype("int32")
 ids[:, 0, 1:] = ids[:, 0, :, 3:] = 0
 results = []
 for strategy, accumulate in ((tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"]), 1), (None, 2)):
-    settings = toys.settings(accumulate=accumulate, optimizer="nesterov")
+    settings = toys.settings(accumulate=accumulate, optimizer="nesterov", pack=False)
     trainer = build_trainer(PreparedData.open(sys.argv[1]), settings, Cluster(strategy))
     trainer.optimizer.learning_rate = 0.5
     trainer.make_train_function()
     batches = StepBatches(*map(tf.constant, (*ids, [[3, 10, 10]] * 2, [0, 1])))
-    logs = trainer.train_function(iter([batches]))
-    assert trainer.last_totals().target_tokens == 33 and logs["gradient_norm"] > 0
+    trainer.train_function(iter([batches]))
+    (totals,) = trainer.read_totals()
+    assert totals.target_tokens == 33 and totals.gradient_norm > 0
     assert trainer.optimizer.iterations.numpy() == 1
     copies = [trainer.strategy.experimental_local_results(w.value) for w in trainer.network.weights]
     results += [np.concatenate([np.ravel(c) for c in copy]) for copy in zip(*copies)]
@@ -164,7 +165,7 @@ def test_two_replicas_of_3_and_30_tokens_make_one_update(data):
 def test_memory_is_flat_over_twenty_epochs(data, tmp_path):
     from optimized_transformer.data.batches import BatchStream
 
-    epoch = BatchStream(data, toys.settings().training).batches_in_epoch
+    epoch = BatchStream(data, toys.settings()).batches_in_epoch
     every = {key: epoch for key in BUDGET if key.endswith("every")} | {"training.patience": 0}
     flags = [*toys.set_flags(toys.SMALL | every), "--steps", str(21 * epoch)]
     command = [*toys.COMMAND, "train", "--data", data.folder, "--out", tmp_path, *flags]

@@ -28,7 +28,9 @@ from optimized_transformer.training.trainer import StepBatches
 
 def take_step(trainer, batches):
     trainer.make_train_function()
-    return trainer.train_function(iter([batches]))
+    trainer.train_function(iter([batches]))
+    (totals,) = trainer.read_totals()
+    return totals
 
 
 def test_the_papers_model_learns_and_logs(run):
@@ -65,9 +67,9 @@ def test_a_time_budget_drives_the_decay_and_the_dense_start():
 
 
 @pytest.mark.parametrize("dense", [False, True])
-def test_the_step_weighs_every_token_alike_and_logs_means(data, dense):
+def test_the_step_weighs_every_token_alike(data, dense):
     """Batches of 3 and 30 tokens, accumulated, make the update that plain Keras makes of all 33."""
-    changes = {"model.dropout": 0, "model.output_bias": True}
+    changes = {"model.dropout": 0, "model.output_bias": True, "training.pack": False}
     settings = toys.settings("optimized", changes, accumulate=2, optimizer="nesterov", clip_norm=0)
     trainer = build_trainer(data, settings, Cluster())
     model = trainer.network
@@ -85,18 +87,17 @@ def test_the_step_weighs_every_token_alike_and_logs_means(data, dense):
     sources, targets = np.stack([short, long], 1)
     batches = StepBatches(*map(tf.constant, (sources, targets, [[1, 3, 3], [50, 10, 10]], [0, 1])))
     trainer.optimizer.learning_rate = 1.0
-    trainer.dense.assign(dense)
-    assert float(take_step(trainer, batches)["loss"]) == pytest.approx(float(loss), rel=1e-4)
-    assert trainer.last_totals().target_tokens == 33
+    trainer.dense = dense
+    totals = take_step(trainer, batches)
+    assert totals.means()["loss"] == pytest.approx(float(loss), rel=1e-4)
+    assert totals.target_tokens == 33
     for old, new, gradient in zip(before, model.get_weights(), gradients, strict=True):
         np.testing.assert_allclose((old - new) / 1.99, tf.convert_to_tensor(gradient), atol=2e-5)
-    mean = float(take_step(trainer, batches)["loss"])
-    assert mean == pytest.approx((float(loss) + trainer.last_totals().loss / 33) / 2, rel=1e-4)
 
 
-def test_xla_compiles_each_batch_shape_once_across_rates_and_the_dense_start(data, tmp_path):
+def test_xla_compiles_each_batch_shape_once_in_each_phase(data, tmp_path):
     """XLA dumps one program for each compilation."""
-    changes = toys.SMALL | {"training.buckets": 3, "training.steps": 30}
+    changes = toys.SMALL | {"training.buckets": 3, "training.steps": 60, "training.pack": False}
     variables = {
         "XLA_FLAGS": f"{os.environ['XLA_FLAGS']} --xla_dump_to={tmp_path / 'dump'}",
         "XDG_CACHE_HOME": str(tmp_path),
@@ -111,7 +112,7 @@ def test_xla_compiles_each_batch_shape_once_across_rates_and_the_dense_start(dat
         env=os.environ | variables,
     )
     programs = [path.name for path in tmp_path.glob("dump/*.before_optimizations.txt")]
-    assert sum("batch_gradients" in name for name in programs) == 3
+    assert sum("batch_gradients" in name for name in programs) == 2 * 3
     assert sum("update" in name for name in programs) == 1
 
 
@@ -219,6 +220,7 @@ def test_progress_shows_as_a_bar_or_as_lines(data, tmp_path, capsys, monkeypatch
         ("rnn", "model.cross_attention=sparsemax"),
         ("convs2s", "model.heads=2"),
         ("optimized", "model.kernel_size=5"),
+        ("convs2s", "training.pack=true"),
         ("transformer", "training.dense_start=0.5"),
         ("transformer", "model.sparse_attention_scale=1"),
     ],
@@ -273,11 +275,8 @@ def test_base_trains_a_few_steps(data):
     changes = {"training.batch_tokens": 128, "training.accumulate": 1, "training.buckets": 1}
     settings = preset_settings("optimized", "base", changes)
     trainer = build_trainer(data, settings, Cluster())
-    batch = next(iter(trainer.grouped(BatchStream(data, settings.training).dataset())))
+    batch = next(iter(trainer.grouped(BatchStream(data, settings).dataset())))
     trainer.optimizer.learning_rate = 2e-5
-    trainer.dense.assign(True)
-    losses = []
-    for _ in range(4):
-        take_step(trainer, batch)
-        losses.append(trainer.last_totals().loss)
+    trainer.dense = True
+    losses = [take_step(trainer, batch).loss for _ in range(4)]
     assert losses[-1] < 0.9 * losses[0]

@@ -1,6 +1,6 @@
 """Chooses the few batch shapes that waste the least on padding."""
 
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -10,12 +10,18 @@ class Bucket(NamedTuple):
     source_length: int
     target_length: int
 
+    @classmethod
+    def holding(cls, batch_tokens: int, source_length: int, target_length: int) -> Self:
+        """With `batch_tokens` a side on average, padding included."""
+        rows = max(1, 2 * batch_tokens // (source_length + target_length))
+        return cls(rows, source_length, target_length)
+
 
 def choose_buckets(counts: np.ndarray, number: int, batch_tokens: int) -> list[Bucket]:
     """At most `number` shapes, cheapest first, for pairs counted by [source, target] length.
 
     The shape that holds every pair is fixed. The others are each placed in turn where they
-    save most, for a few rounds. A batch holds `batch_tokens` a side on average, with padding.
+    save most, for a few rounds.
     """
     sources, targets = np.nonzero(counts)
     whole = (int(sources.max()), int(targets.max()))
@@ -32,7 +38,7 @@ def choose_buckets(counts: np.ndarray, number: int, batch_tokens: int) -> list[B
         best = divmod(int(savings.argmax()), savings.shape[1])
         boxes[index] = best if savings.any() else whole
     ordered = sorted(set(boxes), key=lambda box: (sum(box), box))
-    return [Bucket(max(1, 2 * batch_tokens // sum(box)), *box) for box in ordered]
+    return [Bucket.holding(batch_tokens, *box) for box in ordered]
 
 
 def assign(boxes: list[tuple[int, int]], shape: tuple[int, ...]) -> np.ndarray:

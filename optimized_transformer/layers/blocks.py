@@ -142,6 +142,7 @@ class EncoderBlock(_Block):
         inputs: [batch, time, width].
         return_attention_scores: Also return the weights [batch, heads, time, time].
         attention_bias: Added to the scores; broadcasts to [batch, heads, time, time].
+        attention_mask: [batch, time, time]; True means attend.
 
     >>> block = EncoderBlock(num_heads=2, feed_forward_width=16, normalizer="sparsemax")
     >>> outputs, weights = block(ops.ones((1, 5, 8)), return_attention_scores=True)
@@ -159,12 +160,13 @@ class EncoderBlock(_Block):
         training: bool = False,
         return_attention_scores: bool = False,
         attention_bias: Tensor = None,
+        attention_mask: Tensor = None,
     ) -> Tensor:
+        allowed = all_of(key_mask_of(mask), attention_mask)
+
         def attend(x: Tensor) -> tuple[Tensor, Tensor]:
             memory = self.self_attention.keys_and_values(x)
-            return self.self_attention.attend(
-                x, memory, key_mask_of(mask), training, attention_bias
-            )
+            return self.self_attention.attend(x, memory, allowed, training, attention_bias)
 
         hidden, weights = self._add_and_norm(attend, self.self_norm, inputs, training)
         outputs = self._feed_forward(hidden, training)
@@ -186,6 +188,8 @@ class DecoderBlock(_Block):
         memory: The encoder's output, [batch, source time, any width].
         return_attention_scores: Also return the weights [batch, heads, time, source time].
         attention_bias: Added to the self-attention's scores.
+        attention_mask, cross_attention_mask: [batch, time, time] and [batch, time, source time];
+            True means attend.
 
     >>> block = DecoderBlock(num_heads=2, feed_forward_width=16, cross_normalizer="entmax15")
     >>> tuple(block(ops.ones((1, 3, 8)), ops.ones((1, 5, 6))).shape)
@@ -215,12 +219,15 @@ class DecoderBlock(_Block):
         return_attention_scores: bool = False,
         training: bool = False,
         attention_bias: Tensor = None,
+        attention_mask: Tensor = None,
+        cross_attention_mask: Tensor = None,
     ) -> Tensor:
         length = ops.shape(inputs)[1]
-        mask = all_of(causal_mask(length, length), key_mask_of(inputs_mask))
+        mask = all_of(causal_mask(length, length), key_mask_of(inputs_mask), attention_mask)
+        source_mask = all_of(key_mask_of(memory_mask), cross_attention_mask)
         source = self.cross_attention.keys_and_values(memory)
         outputs, weights, _ = self.transform(
-            inputs, lambda new: new, mask, source, memory_mask, training, attention_bias
+            inputs, lambda new: new, mask, source, source_mask, training, attention_bias
         )
         return (outputs, weights) if return_attention_scores else outputs
 
@@ -245,7 +252,7 @@ class DecoderBlock(_Block):
             return self.self_attention.attend(x, seen, self_mask, training, self_bias)[0], seen
 
         def attend_to_source(x: Tensor) -> tuple[Tensor, Tensor]:
-            return self.cross_attention.attend(x, source, key_mask_of(source_mask), training)
+            return self.cross_attention.attend(x, source, source_mask, training)
 
         hidden, seen = self._add_and_norm(attend_to_target, self.self_norm, inputs, training)
         hidden, weights = self._add_and_norm(attend_to_source, self.cross_norm, hidden, training)

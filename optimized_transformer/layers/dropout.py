@@ -41,7 +41,9 @@ class Dropout(Layer):
         offset = scramble(scramble(seed[0]) + seed[1])
         # With one stride for all, every mask would be a window of the same sequence.
         stride = ops.bitwise_or(scramble(offset + seed[0]), 1)
-        shape = ops.shape(inputs)
-        index = ops.reshape(ops.arange(math.prod(shape), dtype="int32"), shape)
-        kept = scramble(index * stride + offset) >= int((self.rate - 0.5) * 2**32)
+        # offset + index * stride, by axes: XLA would hold a range of all indices in memory.
+        *leading, width = ops.shape(inputs)
+        rows = ops.reshape(ops.arange(math.prod(leading), dtype="int32"), (*leading, 1))
+        bits = rows * (stride * width) + (ops.arange(width, dtype="int32") * stride + offset)
+        kept = scramble(bits) >= int((self.rate - 0.5) * 2**32)
         return inputs * (ops.cast(kept, inputs.dtype) * (1 / (1 - self.rate)))

@@ -1,4 +1,7 @@
-"""Position coders. Each maps embeddings [batch, time, width] to the same shape."""
+"""Position coders. Each maps embeddings [batch, time, width] to the same shape.
+
+Where a row holds several sentences, `positions` [batch, time] counts from zero in each.
+"""
 
 from typing import Any
 
@@ -8,6 +11,7 @@ from keras import ops
 from optimized_transformer.layers.base import Layer, Shape, built, feature_width
 from optimized_transformer.layers.recurrent import LSTM, States
 from optimized_transformer.ops import Tensor, serializable
+from optimized_transformer.ops.selection import take_rows
 
 
 def sinusoids(positions: Tensor, width: int, interleaved: bool = True) -> Tensor:
@@ -37,7 +41,10 @@ class SinusoidalPositionEncoding(Layer):
     def build(self, input_shape: Shape) -> None:
         self.width = feature_width(input_shape)
 
-    def call(self, inputs: Tensor, mask: Tensor = None) -> Tensor:
+    def call(self, inputs: Tensor, mask: Tensor = None, positions: Tensor = None) -> Tensor:
+        if positions is not None:
+            table = sinusoids(ops.arange(ops.shape(inputs)[1]), self.width, self.interleaved)
+            return inputs + take_rows(ops.cast(table, inputs.dtype), positions)
         if mask is None:
             return self._add(inputs, ops.arange(ops.shape(inputs)[1]))
         return self._add(inputs, ops.cumsum(ops.cast(mask, "int32"), axis=1) - 1)
@@ -67,8 +74,9 @@ class _LSTMPositionEncoding(Layer):
         lstm = LSTM(width // self.directions, self.directions, name="lstm", dtype=self.dtype_policy)
         self.lstm = built(lstm, width)
 
-    def call(self, inputs: Tensor, mask: Tensor = None) -> Tensor:
-        outputs, _ = self.lstm(inputs, mask=mask)
+    def call(self, inputs: Tensor, mask: Tensor = None, positions: Tensor = None) -> Tensor:
+        starts = None if positions is None else ops.equal(positions, 0)
+        outputs, _ = self.lstm(inputs, mask=mask, starts=starts)
         return inputs + outputs if self.residual else outputs
 
 

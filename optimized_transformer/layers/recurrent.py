@@ -3,7 +3,7 @@
 The input product is made once, outside the loop, and both directions run as one batch.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import keras
@@ -11,46 +11,18 @@ from keras import ops
 
 from optimized_transformer.layers.base import Layer, Shape, feature_width
 from optimized_transformer.ops import Tensor
+from optimized_transformer.ops.scanning import scan
+from optimized_transformer.ops.selection import take_rows
 
 States: TypeAlias = Sequence[Tensor]
-Transition: TypeAlias = Callable[[Tensor, States], tuple[Tensor, States]]
-
-
-class _Cell(keras.Layer):
-    def __init__(self, transition: Transition, states: States, **kwargs: Any):
-        super().__init__(**kwargs)
-        self.transition = transition
-        self.state_size = [state.shape[-1] for state in states]
-        self.built = True
-
-    def call(self, inputs: Tensor, states: States) -> tuple[Tensor, States]:
-        output, states = self.transition(inputs, states)
-        return output, list(states)
-
-
-def scan(
-    transition: Transition, inputs: Tensor, states: States, mask: Tensor = None
-) -> tuple[Tensor, States]:
-    """Runs `transition` along axis 1. Masked steps keep their states and give zeros.
-
-    `keras.ops.scan` has no gradient under TensorFlow's XLA, so this runs as an RNN's cell.
-    """
-    dtype = ops.dtype(inputs)
-    loop = keras.layers.RNN(
-        _Cell(transition, states, name="cell", dtype=dtype),
-        return_sequences=True,
-        return_state=True,
-        zero_output_for_mask=True,
-        name="scan",
-        dtype=dtype,
-    )
-    loop.supports_masking = True
-    outputs, *final = loop(inputs, initial_state=list(states), mask=mask)
-    return outputs, final
 
 
 class Recurrence(Layer):
-    """Maps [batch, time, features] to [batch, time, directions * units] and the last states."""
+    """Maps [batch, time, features] to [batch, time, directions * units] and the last states.
+
+    Masked steps keep their states and give zeros. Where `starts` [batch, time] is true, a new
+    sentence begins, and no state crosses over in either direction.
+    """
 
     gates: int
     state_count: int
@@ -98,20 +70,42 @@ class Recurrence(Layer):
         return self.transition(self.input_product(inputs), states)
 
     def call(
-        self, inputs: Tensor, mask: Tensor = None, states: States | None = None
+        self,
+        inputs: Tensor,
+        mask: Tensor = None,
+        states: States | None = None,
+        starts: Tensor = None,
     ) -> tuple[Tensor, States]:
-        projected = self.input_product(inputs)
-        if self.directions == 2:
-            forward, backward = ops.split(projected, 2, axis=-1)
-            projected = ops.concatenate([forward, ops.flip(backward, 1)])
-            mask = None if mask is None else ops.concatenate([mask, ops.flip(mask, 1)])
-        states = self.zero_states(ops.shape(projected)[0]) if states is None else states
-        outputs, states = scan(self.transition, projected, states, mask)
+        projected = self._by_time(ops.split(self.input_product(inputs), self.directions, axis=-1))
+        if mask is not None:
+            mask = self._by_time([ops.cast(mask, "bool")[..., None]] * self.directions)
+        if starts is not None:
+            ends = ops.roll(starts, -1, axis=1)
+            starts = self._by_time([starts[..., None], ends[..., None]][: self.directions])
+
+        def step(time: Tensor, present: Tensor, before: States, _: Any) -> tuple[Tensor, States]:
+            if starts is not None:
+                before = [ops.where(take_rows(starts, time), 0.0, state) for state in before]
+            output, after = self.transition(present, before)
+            if mask is None:
+                return output, after
+            is_real = take_rows(mask, time)
+            kept = [ops.where(is_real, new, old) for new, old in zip(after, before, strict=True)]
+            return ops.where(is_real, output, 0.0), kept
+
+        states = self.zero_states(ops.shape(projected)[1]) if states is None else states
+        outputs, states = scan(step, projected, states, weights=[self.recurrent_kernel])
+        outputs = ops.swapaxes(outputs, 0, 1)
         if self.directions == 2:
             forward, backward = ops.split(outputs, 2)
             outputs = ops.concatenate([forward, ops.flip(backward, 1)], axis=-1)
             states = [ops.concatenate(ops.split(state, 2), axis=-1) for state in states]
         return outputs, states
+
+    def _by_time(self, directions: Sequence[Tensor]) -> Tensor:
+        """Each direction's [batch, time, width] in its order: [time, directions * batch, width]"""
+        ordered = [directions[0], *(ops.flip(backward, 1) for backward in directions[1:])]
+        return ops.swapaxes(ops.concatenate(ordered), 0, 1)
 
     def compute_mask(self, inputs: Tensor, previous_mask: Tensor = None) -> None:
         return None

@@ -3,7 +3,7 @@
 from keras import ops
 
 from optimized_transformer.layers.base import built
-from optimized_transformer.layers.recurrent import GRU, States, scan
+from optimized_transformer.layers.recurrent import GRU, States
 from optimized_transformer.models.base import (
     Memory,
     State,
@@ -12,6 +12,7 @@ from optimized_transformer.models.base import (
     split_beams,
 )
 from optimized_transformer.ops import Tensor, alpha_of, entmax, serializable
+from optimized_transformer.ops.scanning import scan
 
 
 @serializable
@@ -64,13 +65,16 @@ class RNNSearch(TranslationModel):
     def decode_sequence(
         self, memory: Memory, inputs: Tensor, training: bool = False
     ) -> tuple[Tensor, Tensor]:
-        def transition(word_product: Tensor, states: States) -> tuple[Tensor, States]:
-            hidden, context = self._advance(memory, word_product, states[0], beams=1)
+        def advance(_: Tensor, word: Tensor, states: States, read: States) -> tuple[Tensor, States]:
+            hidden, context = self._advance(Memory(read, memory.mask), word, states[0], beams=1)
             return ops.concatenate([hidden, context], axis=-1), [hidden]
 
         words = self.drop(self.target_embedding(inputs, training=training), training=training)
         first = self._first_state(memory)
-        features, _ = scan(transition, self.decoder.input_product(words), [first])
+        products = ops.swapaxes(self.decoder.input_product(words), 0, 1)
+        weights = [self.score_vector, self.decoder.recurrent_kernel]
+        weights += self.to_query.weights + self.context_product.weights
+        features = ops.swapaxes(scan(advance, products, [first], memory.states, weights)[0], 0, 1)
         before = ops.concatenate([first[:, None], features[:, :-1, : self.settings.width]], axis=1)
         return self._maxout([features, words], training), self.attend(memory, before)[1][:, None]
 

@@ -25,6 +25,7 @@ from optimized_transformer.models.base import (
     split_beams,
 )
 from optimized_transformer.models.caches import Sources, extended
+from optimized_transformer.models.packed import Sentences
 from optimized_transformer.models.registered import registered_class
 from optimized_transformer.ops import Tensor, serializable
 
@@ -120,24 +121,56 @@ class Transformer(TranslationModel):
         return keras.layers.Identity(name=name, dtype=self.dtype_policy)
 
     def encode(self, source: Tensor, training: bool = False) -> Memory:
-        mask = ops.not_equal(source, self.source.pad)
-        hidden = self.source_embedding(source, training=training)
-        # Padding comes last, so sinusoids need not be told of it.
-        needs_mask = self.settings.source_positions != "sinusoid"
-        hidden = _code_positions(
-            self.source_positions, hidden, mask if needs_mask else None, training
-        )
-        hidden = self.drop(hidden, training=training)
-        bias = _bias_within(self.source_bias, source)
-        for block in self.encoder:
-            hidden = block(hidden, mask=mask, training=training, attention_bias=bias)
-        return Memory(self.encoder_norm(hidden), mask)
+        return self._encode(source, training)
 
     def decode_sequence(
         self, memory: Memory, inputs: Tensor, training: bool = False
     ) -> tuple[Tensor, Tensor]:
+        return self._decode(memory, inputs, training)
+
+    def read_packed(
+        self, source: Tensor, target: Tensor, training: bool = False
+    ) -> tuple[Tensor, Tensor]:
+        """As `decode_sequence`, for rows of several pairs. Each is read as if it were alone."""
+        sources = Sentences.of(source, self.source.end)
+        targets = Sentences.of(target, self.target.end)
+        memory = self._encode(
+            source, training, sources.positions(), attention_mask=sources.shared_with(sources)
+        )
+        positions = targets.positions()
+        inputs = ops.where(positions == 0, self.target.start, self.decoder_inputs(target))
+        masks = {
+            "attention_mask": targets.shared_with(targets),
+            "cross_attention_mask": targets.shared_with(sources),
+        }
+        return self._decode(memory, inputs, training, positions, **masks)
+
+    def _encode(
+        self, source: Tensor, training: bool, positions: Tensor = None, **masks: Tensor
+    ) -> Memory:
+        mask = ops.not_equal(source, self.source.pad)
+        hidden = self.source_embedding(source, training=training)
+        # Padding comes last, so neither sinusoids nor a packed row's coder need be told of it.
+        needs_mask = self.settings.source_positions != "sinusoid" and positions is None
+        hidden = _code_positions(
+            self.source_positions, hidden, mask if needs_mask else None, training, positions
+        )
+        hidden = self.drop(hidden, training=training)
+        bias = _bias_within(self.source_bias, source)
+        for block in self.encoder:
+            hidden = block(hidden, mask=mask, training=training, attention_bias=bias, **masks)
+        return Memory(self.encoder_norm(hidden), mask)
+
+    def _decode(
+        self,
+        memory: Memory,
+        inputs: Tensor,
+        training: bool,
+        positions: Tensor = None,
+        **masks: Tensor,
+    ) -> tuple[Tensor, Tensor]:
         hidden = self.target_embedding(inputs, training=training)
-        hidden = _code_positions(self.target_positions, hidden, None, training)
+        hidden = _code_positions(self.target_positions, hidden, None, training, positions)
         hidden = self.drop(hidden, training=training)
         bias = _bias_within(self.target_bias, inputs)
         for block in self.decoder:
@@ -148,6 +181,7 @@ class Transformer(TranslationModel):
                 return_attention_scores=True,
                 training=training,
                 attention_bias=bias,
+                **masks,
             )
         return self.decoder_norm(hidden), attention
 
@@ -192,8 +226,12 @@ def _bias_within(bias: keras.Layer | None, ids: Tensor) -> Tensor:
     return bias and bias(places - places[:, None])
 
 
-def _code_positions(coder: keras.Layer, inputs: Tensor, mask: Tensor, training: bool) -> Tensor:
-    """Calls a coder with those of `mask` and `training` that it takes."""
+def _code_positions(
+    coder: keras.Layer, inputs: Tensor, mask: Tensor, training: bool, positions: Tensor
+) -> Tensor:
+    """Calls a coder with those of the other arguments that it takes."""
     takes = inspect.signature(coder.call).parameters
     offered = {"mask": mask, "training": training}
+    if positions is not None:
+        offered["positions"] = positions
     return coder(inputs, **{name: value for name, value in offered.items() if name in takes})

@@ -1,36 +1,25 @@
 """Finds entmax's threshold: the t at which the weights of a row sum to one."""
 
-import contextlib
-import contextvars
-from collections.abc import Callable, Iterator
+import math
+from collections.abc import Callable
 
 from keras import ops
 
 from optimized_transformer.ops.selection import take_rows, top_k
+from optimized_transformer.ops.targets import present_target
 from optimized_transformer.ops.tensors import Tensor, merge_leading, row_max, row_peak, row_sum
 
 _WIDE_ROW = 1024
 _CANDIDATES = 32
 _TOLERANCE = 1e-5
 _MAX_NEWTON_STEPS = 64
-
-_is_plain = contextvars.ContextVar("is_plain", default=False)
+_COUNTED_NEWTON_STEPS = 12
 
 
 def largest(logits: Tensor) -> Tensor | None:
     """The values in which a wide row's support is looked for first; None for a narrow row."""
     width = logits.shape[-1]
     return top_k(logits, _CANDIDATES)[0] if width and width >= _WIDE_ROW else None
-
-
-@contextlib.contextmanager
-def for_plain_graph() -> Iterator[None]:
-    """What is traced inside will run op by op, without XLA to fuse it."""
-    token = _is_plain.set(True)
-    try:
-        yield
-    finally:
-        _is_plain.reset(token)
 
 
 def peak_and_threshold(logits: Tensor, top: Tensor | None, alpha: float) -> tuple[Tensor, Tensor]:
@@ -59,11 +48,25 @@ def _bound_by(top: Tensor, alpha: float) -> tuple[Tensor, Tensor, Tensor]:
 
 
 def _short_threshold(logits: Tensor, peak: Tensor, alpha: float) -> Tensor:
-    if alpha == 2 and _is_plain.get():
+    if alpha == 2 and present_target() == "graph":
         return _sparsemax_by_columns(logits, peak)
+    if alpha == 2 and present_target() == "gpu":
+        return _sparsemax_by_pairs(logits - peak)
     # The start gives the largest logit a weight of one, so it is a lower bound.
-    start = ops.zeros_like(peak) + {2.0: -1.0, 1.5: -2.0}.get(alpha, 0.0)
-    return _newton(logits, peak, start, alpha, True)
+    threshold = ops.zeros_like(peak) + {2.0: -1.0, 1.5: -2.0}.get(alpha, 0.0)
+    if present_target() != "gpu":
+        return _newton(logits, peak, threshold, alpha, True)
+    for _ in range(_COUNTED_NEWTON_STEPS):
+        threshold, _ = _newton_step(logits, peak, threshold, alpha)
+    return threshold
+
+
+def _sparsemax_by_pairs(logits: Tensor) -> Tensor:
+    """No loop: a logit is in the support if the others stand less than one above it in all."""
+    above = ops.sum(_clip_below(logits[..., None, :] - logits[..., None], 0.0), axis=-1)
+    inside = ops.logical_and(above < 1, logits != -math.inf)
+    support = ops.maximum(row_sum(ops.cast(inside, logits.dtype)), 1.0)
+    return (row_sum(ops.where(inside, logits, 0.0)) - 1) / support
 
 
 def _sparsemax_by_columns(logits: Tensor, peak: Tensor) -> Tensor:
@@ -81,24 +84,27 @@ def _sparsemax_by_columns(logits: Tensor, peak: Tensor) -> Tensor:
 
 
 def _newton(logits: Tensor, peak: Tensor, start: Tensor, alpha: float, needed: Tensor) -> Tensor:
-    """Raises the threshold until the weights sum to one.
+    """Raises the threshold until the weights sum to one."""
+    return _repeat(lambda at, _: _newton_step(logits, peak, at, alpha), start, needed)
+
+
+def _newton_step(
+    logits: Tensor, peak: Tensor, threshold: Tensor, alpha: float
+) -> tuple[Tensor, Tensor]:
+    """A better threshold, and whether any row needed it.
 
     This is Newton's method on mass ^ (alpha - 1), which is convex and nearly linear. For
     sparsemax the step is (mass - 1) / support size, and it ends on the exact threshold.
     """
-
-    def improve(threshold: Tensor, _: Tensor) -> tuple[Tensor, Tensor]:
-        weights = weights_of(logits - peak - threshold, alpha)
-        mass, slope = row_sum(weights), row_sum(slopes_of(weights, alpha))
-        if alpha == 2:
-            excess = mass - 1
-        else:
-            excess = -mass * ops.expm1((1 - alpha) * ops.log(mass)) / (alpha - 1)
-        moved = threshold + ops.where(mass == 0, 0.0, excess / slope)
-        # NaN compares false, so it ends the loop too.
-        return moved, ops.any(ops.logical_and(ops.abs(mass - 1) > _TOLERANCE, moved != threshold))
-
-    return _repeat(improve, start, needed)
+    weights = weights_of(logits - peak - threshold, alpha)
+    mass, slope = row_sum(weights), row_sum(slopes_of(weights, alpha))
+    if alpha == 2:
+        excess = mass - 1
+    else:
+        excess = -mass * ops.expm1((1 - alpha) * ops.log(mass)) / (alpha - 1)
+    moved = threshold + ops.where(mass == 0, 0.0, excess / slope)
+    # NaN compares false, so it ends the loop too.
+    return moved, ops.any(ops.logical_and(ops.abs(mass - 1) > _TOLERANCE, moved != threshold))
 
 
 def _repeat(improve: Callable[..., tuple[Tensor, Tensor]], start: Tensor, needed: Tensor) -> Tensor:
@@ -114,7 +120,7 @@ def _repeat(improve: Callable[..., tuple[Tensor, Tensor]], start: Tensor, needed
 def weights_of(gap: Tensor, alpha: float) -> Tensor:
     """The unnormalised probability of a logit that stands `gap` above the threshold."""
     if alpha == 2:
-        return ops.relu(gap) if _is_plain.get() else _clip_below(gap, 0.0)
+        return ops.relu(gap) if present_target() == "graph" else _clip_below(gap, 0.0)
     if alpha == 1.5:
         return ops.square(_clip_below(gap, 0.0) / 2)
     # The same power with its origin moved, which keeps its precision as alpha nears one.

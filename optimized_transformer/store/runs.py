@@ -32,6 +32,7 @@ class RunInfo(Record):
     def migrate(cls, values: dict[str, Any], version: int) -> None:
         if version == 1:
             values["fine_tuned"] = ", fine-tuned on " in values["origin"]
+            values["settings"]["training"]["pack"] = False
 
 
 class Validation(pydantic.BaseModel):

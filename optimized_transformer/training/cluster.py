@@ -8,16 +8,20 @@ from typing import Any
 import tensorflow as tf
 
 from optimized_transformer.errors import UserError
+from optimized_transformer.ops.targets import Target
 
 
 class Cluster:
     """Several machines where `TF_CONFIG` is set; otherwise every GPU here, or the CPU."""
 
-    def __init__(self, strategy: tf.distribute.Strategy | None = None):
+    def __init__(
+        self, strategy: tf.distribute.Strategy | None = None, target: Target | None = None
+    ):
         self.strategy = strategy or _strategy()
         self.has_workers = isinstance(self.strategy, tf.distribute.MultiWorkerMirroredStrategy)
         self.is_chief = self.strategy.extended.should_checkpoint
         self.replicas = self.strategy.num_replicas_in_sync
+        self.target: Target = target or ("gpu" if tf.config.get_visible_devices("GPU") else "cpu")
         self._gather = tf.function(self._gather_from_all, autograph=False)
 
     def largest(self, values: Sequence[float]) -> list[float]:

@@ -25,6 +25,7 @@ from optimized_transformer.training.callbacks.dev_summaries import DevSummaries
 from optimized_transformer.training.callbacks.finishing import Finishing
 from optimized_transformer.training.callbacks.overflow import OverflowGuard
 from optimized_transformer.training.callbacks.profiling import Profiling
+from optimized_transformer.training.callbacks.reading import Reading
 from optimized_transformer.training.callbacks.reporting import Reporting
 from optimized_transformer.training.callbacks.saving import Saving
 from optimized_transformer.training.callbacks.scheduling import Scheduling
@@ -59,7 +60,7 @@ def fit_run(
     cluster = Cluster(strategy)
     with _locked(out) if cluster.is_chief else contextlib.nullcontext():
         run = plan_run(data, out, settings, parent)
-        trainer = build_trainer(data, settings, cluster)
+        trainer = build_trainer(data, run.info.settings, cluster)
         checkpoints = Checkpoints(run, trainer)
         progress = run.progress()
         if not is_finished(settings.training, progress):
@@ -88,7 +89,7 @@ def build_trainer(data: PreparedData, settings: Settings, cluster: Cluster) -> T
         network = build_model(
             settings.model, *symbols, cluster.precision(settings.training.precision)
         )
-    return Trainer(network, settings, cluster.strategy)
+    return Trainer(network, settings, cluster)
 
 
 def _fit(
@@ -100,7 +101,7 @@ def _fit(
 ) -> None:
     run, progress, cluster = state
     training = run.info.settings.training
-    stream = BatchStream(data, training)
+    stream = BatchStream(data, run.info.settings)
     _announce(trainer, state, len(stream.buckets))
     first_batch = progress.step * trainer.batches_per_step
     batches = trainer.grouped(stream.dataset(first_batch), first_batch)
@@ -108,19 +109,23 @@ def _fit(
     with contextlib.ExitStack() as stack:
         signals = StopOnSignal(state)
         stack.enter_context(signals.listening())
-        scheduling = Scheduling(state)
-        callbacks = [scheduling, Counting(state), OverflowGuard(state)]
+        scheduling, guard = Scheduling(state, has_rivals=bool(users)), OverflowGuard(state)
+        # Users' callbacks get each step's logs, and float16's scale follows each step's gradient.
+        reading = Reading(state, bool(users) or trainer.network.compute_dtype == "float16")
+        reading.listeners.append(guard.note)
+        callbacks = [scheduling, Counting(state), guard, reading]
         if cluster.is_chief:  # Only the chief validates and writes.
             board = Board(run.folder / "tensorboard", run.info.settings, progress.step)
             stack.callback(board.close)
             reporting = Reporting(state, board)
+            reading.listeners.append(reporting.note)
             stack.enter_context(reporting.bar)
             best = BestWeights(run, progress, Validator(run, data))
             callbacks += [Profiling(state, board), reporting]
             callbacks += [Validating(state, best), DevSummaries(state, best, board)]
             callbacks += [Finishing(state), Averaging(state, checkpoints, best)]
             noting = keras.callbacks.LambdaCallback(on_epoch_end=scheduling.note_rate)
-            callbacks += [*users, noting, signals, Saving(state, checkpoints)]
+            callbacks += [*users, noting, signals, Saving(state, checkpoints, reading)]
         else:
             callbacks += [Validating(state, None), Finishing(state), *users, signals]
 

@@ -8,10 +8,9 @@ from optimized_transformer.config import Settings
 from optimized_transformer.losses import loss_terms
 from optimized_transformer.metrics import gold_in_support, support_size
 from optimized_transformer.models import TranslationModel
-from optimized_transformer.training.schedule import has_dense_start
+from optimized_transformer.ops.targets import present_target
 
-CPU_CHUNK_ROWS = 128
-GPU_CHUNK_ROWS = 4096
+_CHUNK_ROWS = {"cpu": 128, "gpu": 8192}
 
 
 class OutputMeasures(NamedTuple):
@@ -24,18 +23,16 @@ class OutputMeasures(NamedTuple):
 
 
 class Objective:
-    """Runs the output layer and its loss on real tokens alone, a chunk at a time.
+    """Runs the output layer and its loss a chunk of tokens at a time; a CPU skips the padding.
 
     The logits of a whole batch never exist at once, and a chunk's stay in the CPU's cache.
     """
 
     def __init__(self, model: TranslationModel, settings: Settings):
         self.model, self.settings = model, settings
-        on_gpu = tf.config.list_logical_devices("GPU")
-        self.chunk_rows = GPU_CHUNK_ROWS if on_gpu else CPU_CHUNK_ROWS
 
     def __call__(
-        self, hidden: tf.Tensor, target: tf.Tensor, dense: tf.Tensor, scale: tf.Tensor
+        self, hidden: tf.Tensor, target: tf.Tensor, dense: bool, scale: tf.Tensor
     ) -> tuple[tf.Tensor, OutputMeasures]:
         """The summed loss times `scale`, which has a gradient, and the summed measures.
 
@@ -56,7 +53,7 @@ class Objective:
         return scaled_loss(hidden, *map(tf.convert_to_tensor, weights)), sums
 
     def token_terms(
-        self, labels: tf.Tensor, logits: tf.Tensor, dense: tf.Tensor
+        self, labels: tf.Tensor, logits: tf.Tensor, dense: bool
     ) -> tuple[tf.Tensor, OutputMeasures]:
         """The loss's gradient by the logits [tokens, vocabulary], and each token's measures."""
         training = self.settings.training
@@ -71,13 +68,7 @@ class Objective:
             )
             return (p - q) * factor, measures
 
-        if not has_dense_start(self.settings):
-            return terms(self.model.alpha, 1.0)
-        return tf.cond(
-            dense,
-            lambda: terms(1.0, 1 / self.model.output_scale),
-            lambda: terms(self.model.alpha, 1.0),
-        )
+        return terms(1.0, 1 / self.model.output_scale) if dense else terms(self.model.alpha, 1.0)
 
     def _output_weights(self, hidden: tf.Tensor) -> list[tf.Variable]:
         """The weights that `project` reads. Only the tracing runs this: XLA drops it."""
@@ -92,14 +83,20 @@ class Objective:
         hidden: tf.Tensor,
         labels: tf.Tensor,
         weights: list[tf.Variable],
-        dense: tf.Tensor,
+        dense: bool,
         scale: tf.Tensor,
     ) -> tuple[OutputMeasures, list[tf.Tensor]]:
         """The summed measures, and the scaled loss's gradients by `hidden` and by `weights`."""
-        rows = tf.minimum(self.chunk_rows, tf.shape(labels)[0])
+        slots = tf.shape(labels)[0]
+        chunks = -(-slots // _CHUNK_ROWS[present_target()])
+        rows = -(-slots // chunks)
         is_real = labels != self.model.target.pad
-        count = tf.reduce_sum(tf.cast(is_real, tf.int32))
-        real_first = tf.pad(tf.argsort(tf.cast(~is_real, tf.int32), stable=True), [[0, rows]])
+        if present_target() == "gpu":  # The padding is computed too, so that XLA knows the count.
+            order, count = tf.range(slots), slots
+        else:
+            order = tf.argsort(tf.cast(~is_real, tf.int32), stable=True)
+            count = tf.reduce_sum(tf.cast(is_real, tf.int32))
+        order = tf.pad(order, [[0, rows]])
 
         def add_chunk(
             start: tf.Tensor,
@@ -108,7 +105,8 @@ class Objective:
             to_weights: list[tf.Tensor],
         ) -> tuple[object, ...]:
             places = start + tf.range(rows)
-            picks, live = tf.gather(real_first, places), tf.cast(places < count, tf.float32)
+            picks = tf.gather(order, places)
+            live = tf.cast(tf.gather(is_real, picks) & (places < count), tf.float32)
             chunk = tf.gather(hidden, picks)  # [rows, width]
             with tf.GradientTape() as tape:
                 tape.watch(chunk)

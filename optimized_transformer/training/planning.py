@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from optimized_transformer.config import Settings, differences
+from optimized_transformer.config import Settings, differences, updated
 from optimized_transformer.data.prepared import PreparedData
 from optimized_transformer.errors import UserError
 from optimized_transformer.store.runs import Run, RunInfo
@@ -46,6 +46,8 @@ def plan_run(data: PreparedData, out: Path, settings: Settings, parent: Run | No
     )
     if Run.exists(out):
         stored = Run.open(out)
+        if not stored.info.settings.training.pack:  # As all runs of 0.1.0: its batches go on.
+            info.settings = updated(settings, {"training.pack": False})
         _check_resume(stored, info, data)
         info.origin, info.fine_tuned = stored.info.origin, stored.info.fine_tuned
         info.dense_start_end = dense_start_end(stored.info, stored.progress())

@@ -20,12 +20,15 @@ class Totals(NamedTuple):
     gradient_norm: Any = 0.0
     updates: Any = 0.0
 
-    def fractions(self) -> dict[str, tuple[Any, Any]]:
-        """The numerator and denominator of each mean that is logged."""
+    def plus(self, other: "Totals") -> "Totals":
+        return Totals(*map(sum, zip(self, other, strict=True)))
+
+    def means(self) -> dict[str, float]:
+        """What is logged. All are zero where every step was skipped."""
         by_token = ("loss", "accuracy", "output_support", "gold_in_support", "attention_support")
-        return {name: (getattr(self, name), self.target_tokens) for name in by_token} | {
-            "padding_share": (self.padding, self.slots),
-            "gradient_norm": (self.gradient_norm, self.updates),
+        return {name: getattr(self, name) / max(self.target_tokens, 1) for name in by_token} | {
+            "padding_share": self.padding / max(self.slots, 1),
+            "gradient_norm": self.gradient_norm / max(self.updates, 1),
         }
 
 

@@ -1,5 +1,8 @@
 """The training step, as a Keras model that `fit` trains."""
 
+import collections
+import functools
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import keras
@@ -8,10 +11,12 @@ import tensorflow as tf
 from optimized_transformer.config import Settings
 from optimized_transformer.metrics import support_size
 from optimized_transformer.models import TranslationModel
+from optimized_transformer.ops.targets import traced_for
+from optimized_transformer.training.cluster import Cluster
 from optimized_transformer.training.objective import Objective
 from optimized_transformer.training.optimizers import make_optimizer
 from optimized_transformer.training.seeding import seeded_scope
-from optimized_transformer.training.totals import NO_TOTALS, Totals
+from optimized_transformer.training.totals import Totals
 
 Gradients = list[tf.Tensor]
 
@@ -33,42 +38,38 @@ class Trainer(keras.Model):
 
     Stock `fit` turns XLA off under `tf.distribute`, and fails on several workers. So Keras
     sees no strategy, and the step enters it. `network` must have been built in its scope.
+    A step returns no logs, which would make the host wait: `read_totals` gives its results.
     """
 
     train_function: Any
 
-    def __init__(
-        self, network: TranslationModel, settings: Settings, strategy: tf.distribute.Strategy
-    ):
+    def __init__(self, network: TranslationModel, settings: Settings, cluster: Cluster):
         super().__init__()
-        self.network, self.settings, self.strategy = network, settings.training, strategy
+        self.network, self.settings, self.packs = network, settings.training, settings.packs()
+        self.strategy = cluster.strategy
         self.objective = Objective(network, settings)
-        self.means = [keras.metrics.Mean(name) for name in NO_TOTALS.fractions()]
         self.built = True
-        # Callbacks set the first two. As variables, they never cause a new compilation.
-        self.dense = tf.Variable(False, trainable=False)
+        # Callbacks set these two. Each value of `dense` has a compiled step of its own.
+        self.dense = False
         self.loss_scale = tf.Variable(1.0, trainable=False)
-        self._last_totals = tf.Variable(list(NO_TOTALS), trainable=False)
-        with strategy.scope():
+        self._unread: collections.deque[tf.Tensor] = collections.deque()
+        with self.strategy.scope():
             optimizer = make_optimizer(self.settings)
             optimizer.build(network.trainable_weights)
         self.compile(optimizer=optimizer, jit_compile=True, auto_scale_loss=False)
         if not self.jit_compile or tf.config.functions_run_eagerly():
             raise RuntimeError("Training needs XLA, but it has been turned off")
-        self.compiled_gradients = tf.function(
-            self.batch_gradients, jit_compile=True, autograph=False
-        )
+        self.compiled_gradients = _compiled(traced_for(cluster.target)(self.batch_gradients))
+        self.compiled_sum = _compiled(_added)
         # XLA cannot write to the weights of several devices.
-        alone = strategy is tf.distribute.get_strategy()
-        self.compiled_update = (
-            tf.function(self.update, jit_compile=True, autograph=False) if alone else self.update
-        )
+        self.is_alone = self.strategy is tf.distribute.get_strategy()
+        self.compiled_update = _compiled(self.update) if self.is_alone else self.update
 
-    def train_step(self, data: StepBatches) -> dict[str, tf.Tensor]:
-        """One update. Returns the means since the epoch began."""
+    def train_step(self, data: StepBatches, dense: bool = False) -> tf.Tensor:
+        """One update. Returns its `Totals` as a vector."""
         # Scaled to near a mean, for float16's range.
         scale = self.loss_scale / self.settings.batch_tokens
-        results = self.strategy.run(self._summed_gradients, (data, self.dense.value(), scale))
+        results = self.strategy.run(self._summed_gradients, (data, dense, scale))
         gradients, totals = self.strategy.experimental_local_results(results)[0]
         return self.compiled_update(gradients, totals, scale)
 
@@ -77,7 +78,7 @@ class Trainer(keras.Model):
         source: tf.Tensor,
         target: tf.Tensor,
         number: tf.Tensor,
-        dense: tf.Tensor,
+        dense: bool,
         scale: tf.Tensor,
     ) -> tuple[Gradients, tf.Tensor]:
         """The gradients of one batch's summed loss times `scale`, and its `Totals` as a vector."""
@@ -85,9 +86,7 @@ class Trainer(keras.Model):
         is_real = tf.cast(target != network.target.pad, tf.float32)
         tokens = tf.reduce_sum(is_real)
         with tf.GradientTape() as tape, seeded_scope(network, self.settings.seed, number) as scope:
-            memory = network.encode(source, training=True)
-            inputs = network.decoder_inputs(target)
-            hidden, attention = network.decode_sequence(memory, inputs, training=True)
+            hidden, attention = self._read(source, target)
             loss, measures = self.objective(hidden, target, dense, scale)
             # A user's layers may have regularisers, or call `add_loss`.
             penalties = [w.regularizer(w) for w in network.trainable_weights if w.regularizer]
@@ -100,37 +99,43 @@ class Trainer(keras.Model):
                 weight.assign(value)
 
         attended = 0.0 if attention is None else tf.reduce_mean(support_size(attention), axis=1)
+        source_tokens = tf.reduce_sum(tf.cast(source != network.source.pad, tf.float32))
         slots = tf.cast(tf.size(source) + tf.size(target), tf.float32)
         totals = Totals(
             **measures._asdict(),
             attention_support=tf.reduce_sum(attended * is_real),
             target_tokens=tokens,
-            padding=slots - tokens - tf.reduce_sum(tf.cast(memory.mask, tf.float32)),
+            padding=slots - tokens - source_tokens,
             slots=slots,
         )
         return [tf.convert_to_tensor(gradient) for gradient in gradients], tf.stack(list(totals))
 
-    def update(
-        self, gradients: Gradients, summed: tf.Tensor, scale: tf.Tensor
-    ) -> dict[str, tf.Tensor]:
-        """Applies the mean gradient of a token, unless it is not finite, and records the totals."""
+    def update(self, gradients: Gradients, summed: tf.Tensor, scale: tf.Tensor) -> tf.Tensor:
+        """Applies the mean gradient of a token, unless it is not finite, and returns the totals."""
         totals = Totals(*tf.unstack(summed))
         factor = 1 / (scale * tf.maximum(totals.target_tokens, 1))
         gradients = [gradient * factor for gradient in gradients]
         norm = tf.linalg.global_norm(gradients)
         is_finite = tf.math.is_finite(norm)
-        tf.cond(is_finite, lambda: self.optimizer.apply(gradients), lambda: None)
+        if self.is_alone:  # XLA fuses the choice, where a branch would make a GPU wait.
+            variables = [*self.network.trainable_weights, *self.optimizer.variables]
+            before = [tf.identity(variable.value) for variable in variables]
+            self.optimizer.apply(gradients)
+            for variable, old in zip(variables, before, strict=True):
+                variable.assign(tf.where(is_finite, variable.value, old))
+        else:
+            tf.cond(is_finite, lambda: self.optimizer.apply(gradients), lambda: None)
+        return tf.where(is_finite, list(totals._replace(gradient_norm=norm, updates=1.0)), 0.0)
 
-        counted = tf.where(is_finite, list(totals._replace(gradient_norm=norm, updates=1.0)), 0.0)
-        self._last_totals.assign(counted)
-        fractions = Totals(*tf.unstack(counted)).fractions()
-        for mean in self.means:
-            total, count = fractions[mean.name]
-            mean.update_state(tf.math.divide_no_nan(total, count), sample_weight=count)
-        return {mean.name: mean.result() for mean in self.means}
+    def _read(self, source: tf.Tensor, target: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor | None]:
+        network = self.network
+        if self.packs:
+            return network.read_packed(source, target, training=True)
+        memory = network.encode(source, training=True)
+        return network.decode_sequence(memory, network.decoder_inputs(target), training=True)
 
     def _summed_gradients(
-        self, data: StepBatches, dense: tf.Tensor, scale: tf.Tensor
+        self, data: StepBatches, dense: bool, scale: tf.Tensor
     ) -> tuple[Gradients, tf.Tensor]:
         """Over this replica's batches, one at a time, and then over the replicas."""
         replica, accumulate = tf.distribute.get_replica_context(), self.settings.accumulate
@@ -143,7 +148,7 @@ class Trainer(keras.Model):
             target = data.targets[own, :rows, :target_length]
             with tf.control_dependencies(tf.nest.flatten(summed)):
                 result = self.compiled_gradients(source, target, data.numbers[own], dense, scale)
-            summed = tf.nest.map_structure(tf.add, summed, result) if summed else result
+            summed = self.compiled_sum(summed, result) if summed else result
         return replica.all_reduce("sum", summed) if replica.num_replicas_in_sync > 1 else summed
 
     @property
@@ -164,19 +169,28 @@ class Trainer(keras.Model):
         options.autotune.enabled = False  # Its sleeping thread would delay the exit by a minute.
         return steps.with_options(options)
 
-    def last_totals(self) -> Totals:
-        """Of the last step alone."""
-        return Totals(*self._last_totals.numpy().tolist())
+    def read_totals(self) -> list[Totals]:
+        """Waits for the steps that were taken since the last call, and gives each one's totals."""
+        return [Totals(*self._unread.popleft().numpy().tolist()) for _ in range(len(self._unread))]
 
     def make_train_function(self, force: bool = False) -> None:
-        """Traces the step once, with open shapes. XLA compiles its parts for each batch shape."""
+        """Traces each phase once, with open shapes. XLA compiles its parts for each batch shape."""
+
+        @functools.cache
+        def traced(dense: bool) -> Callable[[StepBatches], tf.Tensor]:
+            step = tf.function(lambda data: self.train_step(data, dense), autograph=False)
+            return step.get_concrete_function(_OPEN_SHAPES)
+
+        def take_step(iterator: Iterator[StepBatches]) -> dict[str, float]:
+            self._unread.append(traced(self.dense)(next(iterator)))
+            return {}
+
         if force or not self.train_function:
-            step = tf.function(self.train_step, autograph=False).get_concrete_function(_OPEN_SHAPES)
-            self.train_function = lambda iterator: step(next(iterator))
+            self.train_function = take_step
 
     @property
     def metrics(self) -> list[keras.Metric]:
-        return list(self.means)
+        return []
 
     # Callbacks such as ModelCheckpoint save the network, which loads without the trainer.
 
@@ -188,3 +202,11 @@ class Trainer(keras.Model):
 
     def load_weights(self, *args: Any, **kwargs: Any) -> None:
         self.network.load_weights(*args, **kwargs)
+
+
+def _compiled(function: Callable[..., Any]) -> Any:
+    return tf.function(function, jit_compile=True, autograph=False)
+
+
+def _added(first: Any, second: Any) -> Any:
+    return tf.nest.map_structure(tf.add, first, second)

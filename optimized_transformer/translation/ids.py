@@ -10,8 +10,8 @@ from optimized_transformer.models.base import State
 from optimized_transformer.ops import Tensor
 from optimized_transformer.ops.normalizers import probabilities, top_log_probabilities
 from optimized_transformer.ops.products import using_products
+from optimized_transformer.ops.targets import traced_for
 from optimized_transformer.ops.tensors import merge_leading
-from optimized_transformer.ops.threshold import for_plain_graph
 from optimized_transformer.translation.bans import (
     apply_bans,
     count_slots,
@@ -28,7 +28,7 @@ def output_limit(source_length: Tensor, settings: DecodingSettings) -> Tensor:
     return source_length * thousandths // 1000 + settings.max_output_extra
 
 
-@for_plain_graph()
+@traced_for("graph")
 def search_ids(
     model: TranslationModel, source: Tensor, settings: DecodingSettings, n_best: int = 1
 ) -> Beams:
@@ -61,7 +61,7 @@ def search_ids(
         return beam_search(Decoder(step, model.reorder, symbols), state, limits, settings, n_best)
 
 
-@for_plain_graph()
+@traced_for("graph")
 def force_ids(
     model: TranslationModel, source: Tensor, target: Tensor
 ) -> tuple[Tensor, Tensor | None]:

@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from optimized_transformer.ops import entmax, entmax15, sparsemax
 from optimized_transformer.ops.normalizers import top_log_probabilities
 from optimized_transformer.ops.selection import top_k
-from optimized_transformer.ops.threshold import for_plain_graph
+from optimized_transformer.ops.targets import traced_for
 
 INF = np.inf
 ALPHAS = [1.0, 1.001, 1.25, 1.5, 1.8, 2.0]
@@ -115,13 +115,16 @@ def test_top_log_probabilities(alpha, width):
 
 
 @pytest.mark.parametrize("width", [1, 7, 300, 2500])
-def test_sparsemax_for_a_plain_graph_is_the_same(width):
+@pytest.mark.parametrize(
+    ("target", "alpha"), [("graph", 2), ("gpu", 2), ("gpu", 1.99), ("gpu", 1.5), ("gpu", 1.05)]
+)
+def test_each_target_has_the_same_entmax(target, alpha, width):
     logits = np.random.default_rng(4).normal(size=(2, 3, width)) * [[0.01], [1], [9]] + 50
     logits[0, 0, 1:], logits[1, 1] = -INF, -INF
     logits = keras.ops.array(logits, "float32")
-    with for_plain_graph():
-        plain = numpy(sparsemax(logits))
-    assert_allclose(plain, numpy(sparsemax(logits)), atol=1e-6)
+    with traced_for(target):
+        own = numpy(entmax(logits, alpha=alpha))
+    assert_allclose(own, numpy(entmax(logits, alpha=alpha)), atol=1e-6 if alpha == 2 else 1e-5)
 
 
 @modes

@@ -1,4 +1,4 @@
-"""Counts steps, seconds and tokens."""
+"""Counts steps and seconds."""
 
 import time
 from typing import Any
@@ -16,4 +16,3 @@ class Counting(RunCallback):
         self._clock = now
         self.progress.step += 1
         self.progress.seconds += elapsed
-        self.progress.target_tokens += round(self.model.last_totals().target_tokens)

@@ -5,6 +5,7 @@ from typing import Any
 
 from optimized_transformer.errors import UserError
 from optimized_transformer.training.callbacks.base import RunCallback
+from optimized_transformer.training.totals import Totals
 
 logger = logging.getLogger(__name__)
 
@@ -20,9 +21,9 @@ class OverflowGuard(RunCallback):
         is_first = self._scales and self.progress.step == 0
         self._set_scale(_FIRST_LOSS_SCALE if is_first else self.progress.loss_scale)
 
-    def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
+    def note(self, step: int, totals: Totals) -> None:
         progress = self.progress
-        if self.model.last_totals().updates:
+        if totals.updates:
             self._skipped = 0
             progress.good_steps += 1
             if self._scales and progress.good_steps % _STEPS_TO_DOUBLE_LOSS_SCALE == 0:
@@ -32,7 +33,7 @@ class OverflowGuard(RunCallback):
         progress.good_steps = 0
         if self._scales:
             self._set_scale(progress.loss_scale / 2)
-        logger.warning("Step %d is skipped: its gradient is not finite.", progress.step)
+        logger.warning("Step %d is skipped: its gradient is not finite.", step)
         if self._skipped >= MAX_SKIPPED_STEPS:
             raise UserError(
                 f"training diverged: {self._skipped} gradients in a row were not finite. The last "

@@ -1,6 +1,5 @@
 """Reports the means of the last `log_every` steps, to TensorBoard and to whoever watches."""
 
-import collections
 import datetime
 import logging
 import statistics
@@ -22,25 +21,25 @@ class Reporting(RunCallback):
         super().__init__(state)
         self.board = board
         self.bar = progress_bar(None, self.settings.steps, "steps", initial=self.progress.step)
-        self._totals, self._seconds = NO_TOTALS, 0.0
-        self._step_times: collections.deque[float] = collections.deque(maxlen=200)
+        self._totals, self._step_times = NO_TOTALS, list[float]()
+
+    def note(self, step: int, totals: Totals) -> None:
+        self._totals = self._totals.plus(totals)
 
     def on_train_batch_begin(self, batch: int, logs: Any = None) -> None:
         self._started = time.monotonic()
 
     def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
         self._step_times.append(time.monotonic() - self._started)
-        self._seconds += self._step_times[-1]
-        self._totals = Totals(*map(sum, zip(self._totals, self.model.last_totals(), strict=True)))
         self.bar.update()
         if self.is_due(self.settings.log_every) and self._totals.updates:
             self._report()
-            self._totals, self._seconds = NO_TOTALS, 0.0
+            self._totals, self._step_times = NO_TOTALS, []
 
     def _report(self) -> None:
-        values = {name: total / count for name, (total, count) in self._totals.fractions().items()}
+        values = self._totals.means()
         values["learning_rate"] = float(self.model.optimizer.learning_rate.numpy())
-        values["tokens_per_second"] = self._totals.target_tokens / self._seconds
+        values["tokens_per_second"] = self._totals.target_tokens / sum(self._step_times)
         step = self.progress.step
         self.board.scalars(step, "train", values)
         status = (
@@ -56,7 +55,9 @@ class Reporting(RunCallback):
             self.bar.set_postfix_str(status)
 
     def _time_left(self) -> datetime.timedelta:
-        left = (self.settings.steps - self.progress.step) * statistics.median(self._step_times)
+        # On a GPU only the step that reads the totals waits, for all the others too.
+        average = statistics.mean if self.cluster.target == "gpu" else statistics.median
+        left = (self.settings.steps - self.progress.step) * average(self._step_times)
         if self.settings.max_minutes:
             left = min(left, max(0, 60 * self.settings.max_minutes - self.progress.seconds))
         return datetime.timedelta(seconds=round(left))

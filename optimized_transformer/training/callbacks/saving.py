@@ -3,13 +3,14 @@
 from typing import Any
 
 from optimized_transformer.training.callbacks.base import RunCallback, RunState
+from optimized_transformer.training.callbacks.reading import Reading
 from optimized_transformer.training.checkpoints import Checkpoints
 
 
 class Saving(RunCallback):
-    def __init__(self, state: RunState, checkpoints: Checkpoints):
+    def __init__(self, state: RunState, checkpoints: Checkpoints, reading: Reading):
         super().__init__(state)
-        self.checkpoints = checkpoints
+        self.checkpoints, self.reading = checkpoints, reading
         self._saved = self._moment()
 
     def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
@@ -31,5 +32,6 @@ class Saving(RunCallback):
 
     def _save(self) -> None:
         if self._saved != self._moment():
+            self.reading.catch_up()
             self.checkpoints.save(self.progress)
             self._saved = self._moment()

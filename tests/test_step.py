@@ -1,0 +1,128 @@
+"""The compiled step: packed rows, and the form that it takes for a GPU."""
+
+import logging
+import math
+import re
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+import toys
+
+from optimized_transformer.data.batches import BatchStream
+from optimized_transformer.training.cluster import Cluster
+from optimized_transformer.training.fitting import build_trainer
+from optimized_transformer.training.totals import Totals
+from optimized_transformer.training.trainer import Trainer
+
+NO_DROPOUT = {"model.dropout": 0}
+
+
+def inputs(source, target):
+    return source, target, tf.constant(0), False, tf.constant(0.01)
+
+
+def assert_same_results(got, expected):
+    for one, other in zip(got[0], expected[0], strict=True):
+        np.testing.assert_allclose(one, other, atol=2e-5)
+    by_token = Totals._fields.index("target_tokens") + 1
+    np.testing.assert_allclose(got[1][:by_token], expected[1][:by_token], rtol=1e-3)
+
+
+def one_to_a_row(ids, end):
+    real = ids[ids > 0]
+    sentences = np.split(real, np.flatnonzero(real == end) + 1)[:-1]
+    return keras.utils.pad_sequences(sentences, padding="post")
+
+
+@pytest.mark.parametrize(
+    ("preset", "source", "target"),
+    [
+        ("optimized", "bilstm", "sinusoid"),
+        ("transformer", "sinusoid", "lstm_residual"),
+        ("best", "relative", "relative"),
+    ],
+)
+def test_a_packed_batch_has_the_loss_and_gradients_of_its_pairs(data, preset, source, target):
+    changes = NO_DROPOUT | {"model.source_positions": source, "model.target_positions": target}
+    settings = [toys.settings(preset, changes, pack=pack) for pack in (True, False)]
+    packed, plain = (build_trainer(data, one, Cluster()) for one in settings)
+    rows = next(BatchStream(data, settings[0]).dataset().as_numpy_iterator())
+    pairs = [one_to_a_row(side, packed.network.target.end) for side in rows]
+    assert len(pairs[0]) > 2 * len(rows[0])
+    assert_same_results(
+        packed.compiled_gradients(*inputs(*rows)), plain.compiled_gradients(*inputs(*pairs))
+    )
+
+
+def waits(function, *arguments):
+    """The loops that XLA cannot count, and the branches: at each a GPU waits for the host."""
+    program = function.experimental_get_compiler_ir(*arguments)(stage="optimized_hlo")
+    lines = re.findall(r"(?m)^.* (?:while|conditional)\(.*", program)
+    return sum("known_trip_count" not in line for line in lines)
+
+
+@pytest.mark.parametrize(
+    ("preset", "changes", "allowed"),
+    [
+        ("optimized", {}, 1),  # The threshold of the wide output row.
+        ("best", {"model.cross_attention": "entmax15"}, 0),
+        ("rnnsearch", {"model.cross_attention": "sparsemax"}, 0),
+    ],
+)
+def test_a_gpu_gets_the_same_step_with_no_loop_that_it_cannot_count(
+    tatoeba_data, preset, changes, allowed
+):
+    settings = toys.settings(preset, changes)
+    on_gpu, on_cpu = (
+        build_trainer(tatoeba_data, settings, Cluster(target=target)) for target in ("gpu", "cpu")
+    )
+    batch = inputs(*next(iter(BatchStream(tatoeba_data, settings).dataset())))
+    results = on_gpu.compiled_gradients(*batch)
+    assert_same_results(results, on_cpu.compiled_gradients(*batch))
+    assert waits(on_gpu.compiled_gradients, *batch) == allowed
+    assert waits(on_cpu.compiled_gradients, *batch) > allowed
+    assert waits(on_gpu.compiled_update, *results, batch[-1]) == 0
+
+
+@pytest.fixture(scope="module")
+def tatoeba_data(tmp_path_factory):
+    """Its vocabulary is wide enough for the output to take the wide row's path."""
+    from optimized_transformer.data.corpus import tatoeba
+    from optimized_transformer.data.prepare import prepare_corpus
+
+    return prepare_corpus(tatoeba(), tmp_path_factory.mktemp("tatoeba") / "data", toys.PLAIN)
+
+
+def test_the_host_reads_results_only_to_log_and_loses_none(data, tmp_path, monkeypatch):
+    reads, read_totals = [], Trainer.read_totals
+
+    def noted(trainer):
+        reads.append(read_totals(trainer))
+        return reads[-1]
+
+    monkeypatch.setattr(Trainer, "read_totals", noted)
+    run = toys.train(data, tmp_path / "alone", "transformer", steps=25, log_every=10)
+    assert [len(read) for read in reads if read] == [10, 10, 5]
+    steps, logged = [totals for read in reads for totals in read], []
+    assert run.progress().target_tokens == sum(totals.target_tokens for totals in steps)
+
+    watch = keras.callbacks.LambdaCallback(on_train_batch_end=lambda _, logs: logged.append(logs))
+    toys.train(data, tmp_path / "watched", "transformer", callbacks=[watch], steps=25)
+    losses, tokens = np.cumsum([(totals.loss, totals.target_tokens) for totals in steps], 0).T
+    assert [logs["loss"] for logs in logged] == pytest.approx(losses / tokens)
+
+
+def test_a_skipped_step_changes_nothing_and_is_named_when_it_is_read(data, tmp_path, caplog):
+    settings = toys.settings("transformer", weight_decay=0.1)
+    trainer = build_trainer(data, settings, Cluster())
+    variables = [*trainer.network.weights, *trainer.optimizer.variables]
+    before = [variable.numpy() for variable in variables]
+    gradients = [tf.fill(weight.shape, math.nan) for weight in trainer.network.trainable_weights]
+    assert not trainer.compiled_update(gradients, tf.ones(10), tf.constant(1.0)).numpy().any()
+    np.testing.assert_equal([variable.numpy() for variable in variables], before)
+
+    with caplog.at_level(logging.WARNING), pytest.raises(ValueError, match="diverged"):
+        toys.train(data, tmp_path, "transformer", steps=60, learning_rate=1e30)
+    assert "Step 1 is" not in caplog.text and "Step 20 is skipped" in caplog.text
