@@ -177,7 +177,7 @@ def test_a_peer_gets_none_of_our_tuning(monkeypatch):
 
     monkeypatch.setenv("TF_ENABLE_ONEDNN_OPTS", "0")
     monkeypatch.setattr(subprocess, "run", run)
-    variables = peers.call("addons", "peers.opennmt_tf", "train")
+    variables = peers.call("addons", "peers.addons", "train")
     assert [name for name in variables if name.startswith(("TF_", "XLA_"))] == [
         "TF_CPP_MIN_LOG_LEVEL"
     ]

@@ -126,3 +126,24 @@ def test_a_skipped_step_changes_nothing_and_is_named_when_it_is_read(data, tmp_p
     with caplog.at_level(logging.WARNING), pytest.raises(ValueError, match="diverged"):
         toys.train(data, tmp_path, "transformer", steps=60, learning_rate=1e30)
     assert "Step 1 is" not in caplog.text and "Step 20 is skipped" in caplog.text
+
+
+@pytest.mark.parametrize("rows", [1, 5, 6])
+def test_two_halves_side_by_side_make_the_update_of_the_whole_batch(data, rows):
+    settings, weights = toys.settings(optimizer="nesterov", warmup_steps=0), []
+    batches = BatchStream(data, settings).dataset().map(lambda s, t: (s[:rows], t[:rows]))
+    for halves in (True, False):
+        trainer = build_trainer(data, settings, Cluster())
+        trainer.halves, trainer.optimizer.learning_rate = halves, 1.0
+        trainer.make_train_function()
+        trainer.train_function(iter(trainer.grouped(batches)))
+        weights.append(np.concatenate([array.ravel() for array in trainer.get_weights()]))
+    np.testing.assert_allclose(*weights, atol=1e-5)
+
+
+def test_a_run_goes_on_under_another_precision(data, tmp_path):
+    for steps, precision, scale in ((2, "float32", 1), (4, "mixed_float16", 2**15), (6, "auto", 1)):
+        progress = toys.train(
+            data, tmp_path, "transformer", steps=steps, precision=precision
+        ).progress()
+        assert progress.step == steps and scale / 4 <= progress.loss_scale <= scale

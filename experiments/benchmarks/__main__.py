@@ -14,32 +14,18 @@ from experiments import hardware, quickstart
 from experiments.benchmarks import report
 from experiments.benchmarks.features import time_command, time_interfaces
 from experiments.benchmarks.peers import call
+from experiments.benchmarks.report import row
+from experiments.benchmarks.training import compare_training
 from experiments.jobs import Job, run_stage, write_json
 from experiments.systems import SYSTEMS
 from optimized_transformer.cli import run_program
 from optimized_transformer.cli.arguments import Parser
 from optimized_transformer.data.prepared import PreparedData
-from optimized_transformer.presets import preset_settings
 from optimized_transformer.text.lines import read_aligned
 
 RESULTS = Path("experiments/results/bench.json")
 MANUAL = Path("docs/speed.md")
 Rows = Iterator[dict[str, Any]]
-
-
-def _row(work: str, unit: str, ours: dict, peer: str, theirs: dict, goal: float | None) -> dict:
-    """`goal` is the least speed, as a multiple of the peer's, that we set out to reach."""
-    return {"work": work, "unit": unit, "ours": ours, "peer": peer, "theirs": theirs, "goal": goal}
-
-
-def _shape(size: str) -> dict[str, Any]:
-    return preset_settings("transformer", size).model.model_dump()
-
-
-def _for_peers(data: PreparedData, folder: str, size: str) -> dict[str, Any]:
-    call(None, "ours", "dump", data=data.folder, folder=folder)
-    sizes = [data.languages.source.symbols.size, data.languages.target.symbols.size]
-    return {"folder": folder, "shape": _shape(size), "vocabularies": sizes}
 
 
 def _trained(*systems: str) -> list[Job]:
@@ -59,42 +45,15 @@ def sparsemax(arguments: Namespace, folder: str) -> Rows:
             call(None, "ours", "normalizer", name=name, rows=rows, width=width)
             for name in ("sparsemax", "softmax")
         )
-        addons = call("addons", "peers.opennmt_tf", "normalizer", rows=rows, width=width)
+        addons = call("addons", "peers.addons", "normalizer", rows=rows, width=width)
         work = f"sparsemax forward and backward, {rows:,} x {width:,}"
-        yield _row(work, "rows", ours, "Addons", addons, goal)
-        yield _row(work, "rows", ours, "softmax under XLA", softmax, None)
-
-
-def _training_rows(arguments: Namespace, folder: str, size: str, on_gpu: bool) -> Rows:
-    data = PreparedData.open(arguments.data) if arguments.data else quickstart.prepare()
-    budget = {"batch_tokens": 8192, "steps": 50} if on_gpu else {"batch_tokens": 2048, "steps": 12}
-    shared = _for_peers(data, folder, size) | budget
-    plain, optimized = (
-        call(None, "ours", "train", data=data.folder, preset=preset, size=size, **budget)
-        for preset in ("transformer", "optimized")
-    )
-    sparse, unit = optimized.pop("sparse_phase"), "target tokens"
-    where = f"{size}, {data.folder.name}" + (", GPU" if on_gpu else "")
-    if on_gpu:
-        for name, ours, goal in (("transformer", plain, 1), ("optimized", sparse, 2)):
-            theirs = call(
-                "torch", "peers.pytorch", "train", optimized=name == "optimized", **shared
-            )
-            yield _row(f"training {name}, {where}", unit, ours, "PyTorch", theirs, goal)
-    else:
-        theirs = call("addons", "peers.opennmt_tf", "train", **shared)
-        yield _row(f"training transformer, {where}", unit, plain, "OpenNMT-tf", theirs, 1.3)
-    for phase, ours in (("dense start", optimized), ("sparse loss", sparse)):
-        work = f"training optimized, {phase}, {where}"
-        yield _row(work, unit, ours, "our transformer", plain, 1 / (1.15 if on_gpu else 1.25))
+        yield row(work, "rows", ours, "Addons", addons, goal)
+        yield row(work, "rows", ours, "softmax under XLA", softmax, None)
 
 
 def training(arguments: Namespace, folder: str) -> Rows:
-    return _training_rows(arguments, folder, "small", on_gpu=False)
-
-
-def gpu(arguments: Namespace, folder: str) -> Rows:
-    return _training_rows(arguments, folder, "base", on_gpu=True)
+    data = PreparedData.open(arguments.data) if arguments.data else quickstart.prepare()
+    return compare_training(data, Path(folder))
 
 
 def decoding(arguments: Namespace, folder: str) -> Rows:
@@ -120,25 +79,25 @@ def real_text(arguments: Namespace, folder: str) -> Rows:
         for job in jobs
     )
     work = "decoding Tatoeba's test set, optimized, tiny"
-    yield _row(work, "sentences", ours, "our transformer", plain, 1)
+    yield row(work, "sentences", ours, "our transformer", plain, 1)
 
     (line := Path(folder, "line.txt")).write_text("你好。", "utf-8")
     started = time_command("translate", "--model", jobs[1].folder, "--input", line, repeats=3)
     work = "the whole translate command on one line, second use, tiny"
-    yield _row(work, "commands", started, "10 seconds", {"per_second": 0.1}, 1)
+    yield row(work, "commands", started, "10 seconds", {"per_second": 0.1}, 1)
 
 
 def matrices(arguments: Namespace, folder: str) -> Rows:
     """The rate that bounds the training and decoding rows."""
     ours, numpy = call(None, "ours", "multiply", size=2048)
-    yield _row("float32 matrix product under XLA, 2,048 cubed", "GFLOP", ours, "NumPy", numpy, None)
+    yield row("float32 matrix product under XLA, 2,048 cubed", "GFLOP", ours, "NumPy", numpy, None)
 
 
 def interfaces(arguments: Namespace, folder: str) -> Rows:
     return time_interfaces(_trained("optimized", "rnnsearch", "convs2s", "rnn"), Path(folder))
 
 
-COMPARISONS = (sparsemax, training, decoding, real_text, matrices, gpu)
+COMPARISONS = (sparsemax, training, decoding, real_text, matrices)
 PARTS = {part.__name__: part for part in (*COMPARISONS, interfaces)}
 
 
@@ -150,13 +109,13 @@ def bench(argv: Sequence[str]) -> None:
     parser.path("--data", "DATA", "prepared data for the training rows; default: Tatoeba")
     parser.path("--en-de", "FILE", "English lines and their German, for the t5-small rows", nargs=2)
     parser.add_argument("--every", type=int, default=1, metavar="N", help="take every Nth of those")
+    parser.path("--gpu", "FILE", "results from a GPU host; alone, it times nothing here")
     arguments = parser.parse(argv)
     results = json.loads(RESULTS.read_bytes()) if RESULTS.exists() else {}
-    has_gpu, devices = bool(hardware.gpus()), os.environ.get("CUDA_VISIBLE_DEVICES", "0")
-    for name in arguments.only or PARTS:
-        if name == "gpu" and not has_gpu:
-            continue
-        os.environ["CUDA_VISIBLE_DEVICES"] = devices.split(",")[0] if name == "gpu" else "-1"
+    if arguments.gpu:
+        results["gpu"] = json.loads(arguments.gpu.read_bytes())
+    os.environ["CUDA_VISIBLE_DEVICES"] = "-1"
+    for name in arguments.only or ([] if arguments.gpu else PARTS):
         print(f"Timing {name}", file=sys.stderr)
         with tempfile.TemporaryDirectory() as folder:
             results[name] = {
@@ -164,7 +123,8 @@ def bench(argv: Sequence[str]) -> None:
                 "rows": list(PARTS[name](arguments, folder)),
             }
         write_json(RESULTS, results)
-    tables = [report.comparison_table(results, (part.__name__ for part in COMPARISONS))]
+    write_json(RESULTS, results)
+    tables = [report.comparison_table(results, [*(part.__name__ for part in COMPARISONS), "gpu"])]
     if "interfaces" in results:
         tables.append(report.interface_table(results["interfaces"]))
     for table in tables:

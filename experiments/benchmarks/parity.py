@@ -50,7 +50,7 @@ def _normalizer_differences() -> Iterator[tuple[str, float, float]]:
         for part, mine, other in zip(parts, ours, theirs, strict=True):
             yield f"{name}, {part}", float(np.abs(np.subtract(mine, other)).max()), 1e-5
 
-    theirs = call("addons", "peers.opennmt_tf", "values", **case)
+    theirs = call("addons", "peers.addons", "values", **case)
     ours = addons_names_values(optimized_transformer, **case)
     yield from compare("Addons", (*PARTS, "layer on axis 0", "its gradient"), ours, theirs)
     for alpha in (1.25, 1.5, 1.75):

@@ -8,6 +8,11 @@ from typing import Any
 from experiments.tables import Table
 
 
+def row(work: str, unit: str, ours: dict, peer: str, theirs: dict, goal: float | None) -> dict:
+    """`goal` is the least speed, as a multiple of the peer's, that we set out to reach."""
+    return {"work": work, "unit": unit, "ours": ours, "peer": peer, "theirs": theirs, "goal": goal}
+
+
 def _figure(side: dict[str, float], unit: str) -> tuple[float, str]:
     rate = side["per_second"]
     if unit == "commands":
@@ -25,20 +30,20 @@ def comparison_table(results: dict[str, Any], parts: Iterable[str]) -> Table:
     for name in parts:
         if name not in results:
             rows.append({"work": f"{name} rows", "ours": "not measured"})
-        for row in results.get(name, {}).get("rows", []):
-            ours, our_text = _figure(row["ours"], row["unit"])
-            theirs, their_text = _figure(row["theirs"], row["unit"])
-            ratio, goal = ours / theirs, row["goal"]
+        for result in results.get(name, {}).get("rows", []):
+            ours, our_text = _figure(result["ours"], result["unit"])
+            theirs, their_text = _figure(result["theirs"], result["unit"])
+            ratio, goal = ours / theirs, result["goal"]
             rows.append(
                 {
-                    "work": row["work"],
+                    "work": result["work"],
                     "ours": our_text,
-                    "against": row["peer"],
+                    "against": result["peer"],
                     "theirs": their_text,
                     "ratio": f"{ratio:.2f}",
                     "goal": f"{goal:.2f}, {'met' if ratio >= goal else 'missed'}" if goal else "",
-                    "our warm-up s": _optional(row["ours"], "warm_up", ".1f"),
-                    "our peak MB": _optional(row["ours"], "peak_mb", ",.0f"),
+                    "our warm-up s": _optional(result["ours"], "warm_up", ".1f"),
+                    "our peak MB": _optional(result["ours"], "peak_mb", ",.0f"),
                 }
             )
     machines = "; ".join(sorted({part["hardware"] for part in results.values()}))
@@ -48,15 +53,15 @@ def comparison_table(results: dict[str, Any], parts: Iterable[str]) -> Table:
 def interface_table(part: dict[str, Any]) -> Table:
     rows = [
         {
-            "system": row["system"],
-            "interface": row["interface"],
-            "one line, s": f"{row['one']['seconds']:.3f}",
-            f"{row['lines']:,} lines, s": f"{row['all']['seconds']:.1f}",
-            "peak MB": f"{row['all']['peak_mb']:,.0f}",
-            "BLEU": _optional(row, "bleu", ".2f"),
-            "weights MB": _optional(row, "weights_mb", ".2f"),
+            "system": result["system"],
+            "interface": result["interface"],
+            "one line, s": f"{result['one']['seconds']:.3f}",
+            f"{result['lines']:,} lines, s": f"{result['all']['seconds']:.1f}",
+            "peak MB": f"{result['all']['peak_mb']:,.0f}",
+            "BLEU": _optional(result, "bleu", ".2f"),
+            "weights MB": _optional(result, "weights_mb", ".2f"),
         }
-        for row in part["rows"]
+        for result in part["rows"]
     ]
     note = (
         "Tatoeba's test set, size tiny, beam 5. The command line is timed whole, on its second "

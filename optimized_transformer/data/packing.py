@@ -21,7 +21,10 @@ class Packing(NamedTuple):
 
 
 def choose_rows(counts: np.ndarray, number: int, batch_tokens: int) -> list[Bucket]:
-    """A shape for most pairs and, if `number` allows, a second for those that are too long."""
+    """A shape for most pairs and, if `number` allows, a second for those that are too long.
+
+    The rows are even in number, since a CPU trains on the two halves of a batch side by side.
+    """
     lengths = np.nonzero(counts)
     source_mean, target_mean = (np.average(side, weights=counts[lengths]) for side in lengths)
     source = _aligned(min(_PAIRS_IN_ROW * source_mean, batch_tokens))
@@ -29,7 +32,8 @@ def choose_rows(counts: np.ndarray, number: int, batch_tokens: int) -> list[Buck
     longest = [-(-int(side.max()) // _ALIGNMENT) * _ALIGNMENT for side in lengths]
     whole = (max(short[0], longest[0]), max(short[1], longest[1]))
     boxes = [short, whole] if number > 1 and sum(whole) > 1.5 * sum(short) else [whole]
-    return [Bucket.holding(batch_tokens, *box) for box in boxes]
+    buckets = (Bucket.holding(batch_tokens, *box) for box in boxes)
+    return [bucket._replace(rows=max(1, bucket.rows // 2 * 2)) for bucket in buckets]
 
 
 def pack(counts: np.ndarray, buckets: list[Bucket]) -> Packing:
@@ -41,7 +45,7 @@ def pack(counts: np.ndarray, buckets: list[Bucket]) -> Packing:
     boxes = [(bucket.source_length, bucket.target_length) for bucket in buckets]
     home, left = assign(boxes, counts.shape), counts.astype(np.int64)
     patterns: list[list[tuple[list[Lengths], int]]] = [[] for _ in buckets]
-    present = map(tuple, np.argwhere(counts).tolist())
+    present = [(source, target) for source, target in np.argwhere(counts).tolist()]
     for first in sorted(present, key=lambda pair: (home[pair], sum(pair)), reverse=True):
         while left[first]:
             row = _fill_row(first, boxes[home[first]], left)

@@ -13,6 +13,7 @@ _MAY_CHANGE_ON_RESUME = (
     "training.steps",
     "training.max_minutes",
     "training.patience",
+    "training.precision",
     "training.validate_every",
     "training.checkpoint_every",
     "training.log_every",

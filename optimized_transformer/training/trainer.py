@@ -9,6 +9,7 @@ import keras
 import tensorflow as tf
 
 from optimized_transformer.config import Settings
+from optimized_transformer.cores import core_count
 from optimized_transformer.metrics import support_size
 from optimized_transformer.models import TranslationModel
 from optimized_transformer.ops.targets import traced_for
@@ -47,6 +48,8 @@ class Trainer(keras.Model):
         super().__init__()
         self.network, self.settings, self.packs = network, settings.training, settings.packs()
         self.strategy = cluster.strategy
+        # Small ops use a second core badly. A user's layers may have state, and must not race.
+        self.halves = self.packs and cluster.target == "cpu" and core_count() > 1
         self.objective = Objective(network, settings)
         self.built = True
         # Callbacks set these two. Each value of `dense` has a compiled step of its own.
@@ -147,9 +150,22 @@ class Trainer(keras.Model):
             source = data.sources[own, :rows, :source_length]
             target = data.targets[own, :rows, :target_length]
             with tf.control_dependencies(tf.nest.flatten(summed)):
-                result = self.compiled_gradients(source, target, data.numbers[own], dense, scale)
-            summed = self.compiled_sum(summed, result) if summed else result
+                parts = self._parts(source, target, data.numbers[own])
+                results = [self.compiled_gradients(*part, dense, scale) for part in parts]
+            for result in results:
+                summed = self.compiled_sum(summed, result) if summed else result
         return replica.all_reduce("sum", summed) if replica.num_replicas_in_sync > 1 else summed
+
+    def _parts(
+        self, source: tf.Tensor, target: tf.Tensor, number: tf.Tensor
+    ) -> list[tuple[tf.Tensor, ...]]:
+        """The batch, or its halves, which run side by side. Each has its own dropout."""
+        if not self.halves:
+            return [(source, target, number)]
+        spare = [[0, tf.shape(source)[0] % 2], [0, 0]]
+        sources = tf.split(tf.pad(source, spare, constant_values=self.network.source.pad), 2)
+        targets = tf.split(tf.pad(target, spare, constant_values=self.network.target.pad), 2)
+        return list(zip(sources, targets, (number, -1 - number), strict=True))
 
     @property
     def batches_per_step(self) -> int:

@@ -18,8 +18,12 @@ class OverflowGuard(RunCallback):
     def on_train_begin(self, logs: Any = None) -> None:
         self._skipped = 0
         self._scales = self.model.network.compute_dtype == "float16"
-        is_first = self._scales and self.progress.step == 0
-        self._set_scale(_FIRST_LOSS_SCALE if is_first else self.progress.loss_scale)
+        scale = self.progress.loss_scale  # One, until the run has trained in float16.
+        if not self._scales:
+            scale = 1.0
+        elif scale == 1:
+            scale = _FIRST_LOSS_SCALE
+        self._set_scale(scale)
 
     def note(self, step: int, totals: Totals) -> None:
         progress = self.progress
