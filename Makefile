@@ -22,7 +22,7 @@ install: .venv/.installed
 test: install
 	$(BIN)/pytest -n 2 --dist loadfile -m "not slow"
 
-test-slow: install
+test-slow: install .venvs/jax/.installed .venvs/torch-backend/.installed
 	$(BIN)/pytest -n 2 -m slow
 
 test-jax: .venvs/jax/.installed
@@ -53,7 +53,7 @@ robustness: install
 parity: install .venvs/addons/.installed .venvs/torch/.installed
 	$(BIN)/python -m experiments.benchmarks.parity
 
-bench: install .venvs/addons/.installed .venvs/torch/.installed
+bench: install .venvs/addons/.installed
 	$(BIN)/python -m experiments.benchmarks $(ARGS)
 
 tensorboard: install

@@ -6,14 +6,9 @@ import platform
 import re
 import shutil
 import subprocess
-import sys
 from pathlib import Path
 
-
-def cores() -> list[int]:
-    if sys.platform == "linux":
-        return sorted(os.sched_getaffinity(0))
-    return list(range(os.cpu_count() or 1))
+from optimized_transformer.cores import core_count
 
 
 def gpus() -> list[str]:
@@ -27,7 +22,7 @@ def gpus() -> list[str]:
 def describe() -> str:
     info = Path("/proc/cpuinfo")
     names = re.findall(r"model name\s*: (.*)", info.read_text()) if info.exists() else []
-    count = len(cores())
+    count = core_count()
     processor = f"{count} {names[0] if names else platform.machine()} core{'s' * (count > 1)}"
     versions = (f"{name} {importlib.metadata.version(name)}" for name in ("tensorflow", "keras"))
     return ", ".join([*gpus(), processor, *versions])

@@ -22,6 +22,7 @@ from experiments.code_digest import code_digest
 from optimized_transformer.cli import run_program
 from optimized_transformer.cli.process import configure_logging, import_modules
 from optimized_transformer.config import Settings
+from optimized_transformer.cores import usable_cores
 from optimized_transformer.data.prepared import PreparedData
 from optimized_transformer.errors import UserError
 from optimized_transformer.store.files import atomic_file, atomic_folder
@@ -67,7 +68,7 @@ def run_stage(stage: str, jobs: Sequence[Job], parallel: int) -> None:
     """Runs `parallel` jobs at a time, each on its own share of the cores."""
     shares: queue.SimpleQueue[list[int]] = queue.SimpleQueue()
     for index in range(parallel):
-        shares.put(hardware.cores()[index::parallel])
+        shares.put(usable_cores()[index::parallel])
 
     def run(job: Job) -> None:
         log = job.work / f"{job.name}.log"

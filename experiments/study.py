@@ -15,6 +15,7 @@ from experiments.systems import SYSTEMS
 from optimized_transformer.cli.arguments import Parser, file_options
 from optimized_transformer.cli.process import import_modules
 from optimized_transformer.config import DataSettings, parse_assignments, split_off_data, updated
+from optimized_transformer.cores import core_count
 from optimized_transformer.data.corpus import Corpus, from_files, tatoeba
 from optimized_transformer.data.prepare import prepare_corpus
 from optimized_transformer.errors import UserError
@@ -112,8 +113,8 @@ class Study:
             if seed <= seeds[system]
         ]
         waiting = [job for job in jobs if not job.result("train").exists()]
-        parallel = arguments.jobs or (1 if hardware.gpus() else min(4, len(hardware.cores())))
-        parallel = max(1, min(parallel, len(hardware.cores())))
+        parallel = arguments.jobs or (1 if hardware.gpus() else min(4, core_count()))
+        parallel = max(1, min(parallel, core_count()))
         logger.info(
             "%s pairs, size %s. %d of %d runs are left: expect roughly %s on %s.",
             *(f"{data.manifest.kept:,}", size, len(waiting), len(jobs)),
@@ -141,6 +142,6 @@ def _expected_time(jobs: list[Job], vocabulary: int) -> str:
             12 * model.width * (model.encoder_layers + model.decoder_layers) + vocabulary
         )
         operations += 6 * weights * training.steps * training.accumulate * training.batch_tokens
-    rate = _FLOPS_PER_GPU if hardware.gpus() else _FLOPS_PER_CORE * len(hardware.cores())
+    rate = _FLOPS_PER_GPU if hardware.gpus() else _FLOPS_PER_CORE * core_count()
     minutes = operations / rate / 60 + len(jobs)
     return f"{minutes:.0f} minutes" if minutes < 180 else f"{minutes / 60:,.0f} hours"

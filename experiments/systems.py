@@ -7,6 +7,8 @@ from optimized_transformer.config import Settings
 from optimized_transformer.errors import UserError
 from optimized_transformer.presets import preset_settings
 
+_SAME_BATCHES = {"training.pack": False}  # Only Transformers pack, and would see more tokens.
+
 
 class System(NamedTuple):
     label: str
@@ -17,7 +19,7 @@ class System(NamedTuple):
         """`changes` apply as far as this system reads them."""
         unread = preset_settings(self.preset, size, self.changes | changes).unread()
         read = {key: value for key, value in changes.items() if key not in unread}
-        return preset_settings(self.preset, size, self.changes | read)
+        return preset_settings(self.preset, size, _SAME_BATCHES | self.changes | read)
 
 
 BASELINE = "transformer"

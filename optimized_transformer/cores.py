@@ -1,10 +1,15 @@
-"""How many batches are decoded at once."""
+"""The cores that this process may use."""
 
 import os
 
-MAX_WORKERS = 8  # Each holds a batch in memory.
+MAX_WORKERS = 8  # Batches that are decoded at once. Each is held in memory.
+
+
+def usable_cores() -> list[int]:
+    if hasattr(os, "sched_getaffinity"):
+        return sorted(os.sched_getaffinity(0))
+    return list(range(os.cpu_count() or 1))
 
 
 def core_count() -> int:
-    """The cores that this process may use."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return len(usable_cores())

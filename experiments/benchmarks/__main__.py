@@ -14,6 +14,7 @@ from experiments import hardware, quickstart
 from experiments.benchmarks import report
 from experiments.benchmarks.features import time_command, time_interfaces
 from experiments.benchmarks.peers import call
+from experiments.benchmarks.quality import time_to_quality
 from experiments.benchmarks.report import row
 from experiments.benchmarks.training import compare_training
 from experiments.jobs import Job, run_stage, write_json
@@ -56,6 +57,10 @@ def training(arguments: Namespace, folder: str) -> Rows:
     return compare_training(data, Path(folder))
 
 
+def quality(arguments: Namespace, folder: str) -> Rows:
+    return time_to_quality(Path(folder))
+
+
 def decoding(arguments: Namespace, folder: str) -> Rows:
     compare = functools.partial(call, None, "decoding", "compare")
     (job,) = _trained("transformer")
@@ -69,7 +74,8 @@ def decoding(arguments: Namespace, folder: str) -> Rows:
         news = list(read_aligned(*((path, "utf-8") for path in arguments.en_de)))
         model = {"run": run.folder, "out": Path(folder, "t5-peer"), "language": "de"}
         title = f"{arguments.en_de[0].stem}, t5-small"
-        yield from compare(title=title, pairs=news[:: arguments.every], passes=1, **model)
+        pairs = news[:: arguments.every]
+        yield from compare(title=title, pairs=pairs, passes=1, single_line_goal=0.8, **model)
 
 
 def real_text(arguments: Namespace, folder: str) -> Rows:
@@ -97,7 +103,7 @@ def interfaces(arguments: Namespace, folder: str) -> Rows:
     return time_interfaces(_trained("optimized", "rnnsearch", "convs2s", "rnn"), Path(folder))
 
 
-COMPARISONS = (sparsemax, training, decoding, real_text, matrices)
+COMPARISONS = (sparsemax, training, quality, decoding, real_text, matrices)
 PARTS = {part.__name__: part for part in (*COMPARISONS, interfaces)}
 
 

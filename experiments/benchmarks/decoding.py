@@ -28,7 +28,7 @@ class Case(NamedTuple):
 
 
 _CASES = [Case(p, *how) for how in ((5,), (1,), (5, True)) for p in ("float32", "int8")]
-_GOALS = {Case("float32", 5): 1.3, Case("int8", 5): 1.0, Case("int8", 5, True): 0.8}
+_GOALS = {Case("float32", 5): 1.3, Case("int8", 5): 1.0}
 
 
 def _one_at_a_time(translate: Translate) -> Translate:
@@ -76,10 +76,17 @@ def _take_turns(sides: list[Translate], turns: list[list[str]]) -> list[tuple[fl
 
 
 def compare(
-    title: str, run: str, out: str, pairs: list[list[str]], language: str, passes: int
+    title: str,
+    run: str,
+    out: str,
+    pairs: list[list[str]],
+    language: str,
+    passes: int,
+    single_line_goal: float | None = None,
 ) -> list[dict[str, Any]]:
     """A row for each case. `pairs` are sources and references. `out` gets the peer's model."""
     exported, rows = ot.export(run, out, format="ctranslate2"), []
+    goals = _GOALS | {Case("int8", 5, singly=True): single_line_goal}
     for case in _CASES:
         sources, references = map(
             list, zip(*pairs[: _SINGLE_LINES if case.singly else None], strict=True)
@@ -104,7 +111,7 @@ def compare(
                 "ours": ours | {"warm_up": max(0.0, first_use - warm)},
                 "peer": f"CTranslate2 {case.precision}",
                 "theirs": theirs,
-                "goal": _GOALS.get(case),
+                "goal": goals.get(case),
             }
         )
     return rows

@@ -15,9 +15,9 @@ def row(work: str, unit: str, ours: dict, peer: str, theirs: dict, goal: float |
 
 def _figure(side: dict[str, float], unit: str) -> tuple[float, str]:
     rate = side["per_second"]
-    if unit == "commands":
-        return rate, f"{1 / rate:.1f} s"
     bleu = f", BLEU {side['bleu']:.2f}" if "bleu" in side else ""
+    if unit == "commands":
+        return rate, f"{1 / rate:.1f} s{bleu}"
     return rate, f"{rate:,.{0 if rate >= 100 else 1}f} {unit}/s{bleu}"
 
 
