@@ -1,4 +1,6 @@
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
+# OpenNMT-tf and Addons need TensorFlow 2.13, which has no build for a later Python.
+ADDONS_PYTHON ?= python3.11
 SCALE ?= tatoeba
 SEEDS ?= 1
 ARGS ?=
@@ -59,9 +61,9 @@ bench: install .venvs/addons/.installed
 tensorboard: install
 	$(BIN)/tensorboard --logdir "$(LOGDIR)" --host 127.0.0.1
 
-# Peers and Keras's other backends each live apart. TensorFlow 2.13 needs PYTHON to be 3.11.
+# Peers and Keras's other backends each live apart.
 vpath %.txt experiments/benchmarks/environments tests/environments
 .venvs/%/.installed: %.txt
-	$(PYTHON) -m venv .venvs/$*
+	$(if $(filter addons,$*),$(ADDONS_PYTHON),$(PYTHON)) -m venv .venvs/$*
 	.venvs/$*/bin/pip install --quiet -r $<
 	touch $@

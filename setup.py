@@ -16,7 +16,7 @@ setup(
     long_description=(HERE / "README.md").read_text("utf-8"),
     long_description_content_type="text/markdown",
     license="Apache-2.0",
-    python_requires=">=3.11",
+    python_requires=">=3.14",
     packages=find_packages(include=["optimized_transformer*"]),
     package_data={
         "optimized_transformer": ["py.typed"],
@@ -32,7 +32,7 @@ setup(
         "lxml>=5",
         "matplotlib>=3.8",
         "noto-cjk-sans-otc==0.0.1",
-        "numpy>=2.2",
+        "numpy>=2.2,<2.6",  # TensorFlow 2.22 fails to import beside 2.6.
         "opencc>=1.1.9",
         "platformdirs>=4",
         "pydantic>=2.7",

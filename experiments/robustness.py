@@ -49,7 +49,7 @@ CHANGES = {
 }
 
 
-def bleu_table(translator: "ot.Translator", sources: list[str], references: list[str]) -> Table:
+def bleu_table(translator: ot.Translator, sources: list[str], references: list[str]) -> Table:
     def bleu(change: Change, **settings: Any) -> float:
         outputs = translator.translate([change.apply(line) for line in sources], **settings)
         outputs = [re.sub(change.added, "", line) for line in outputs]
@@ -96,7 +96,7 @@ def has_values(translation: str, values: list[str]) -> bool:
     )
 
 
-def kept_table(translator: "ot.Translator", varied: Varied) -> Table:
+def kept_table(translator: ot.Translator, varied: Varied) -> Table:
     rows = []
     settings: dict[str, dict[str, Any]] = {
         "default": {"glossary": varied.glossary},
@@ -139,7 +139,7 @@ def export_table(run: Path, glossary: dict[str, str], texts: dict[str, list[str]
     return Table("export", "The SavedModel against Python", rows)
 
 
-def time_table(translator: "ot.Translator", sources: list[str]) -> Table:
+def time_table(translator: ot.Translator, sources: list[str]) -> Table:
     seconds: dict[bool, list[float]] = {True: [], False: []}
     for _ in range(_TIMED_PASSES):
         for text_rules, times in seconds.items():

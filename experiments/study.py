@@ -54,7 +54,7 @@ class Study:
     modules: list[Path]
 
     @classmethod
-    def of(cls, arguments: Namespace) -> "Study":
+    def of(cls, arguments: Namespace) -> Study:
         name = arguments.name or arguments.scale
         if (
             arguments.scale == "tatoeba"

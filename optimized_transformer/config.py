@@ -5,7 +5,7 @@ import re
 import tomllib
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self, TypeVar
+from typing import Annotated, Any, Literal, Self
 
 import pydantic
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
@@ -238,9 +238,6 @@ class Settings(Section):
             raise UserError("; ".join(problems))
 
 
-S = TypeVar("S", bound=Section)
-
-
 def flatten(nested: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     flat: dict[str, Any] = {}
     for key, value in nested.items():
@@ -250,7 +247,7 @@ def flatten(nested: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     return flat
 
 
-def updated(settings: S, changes: Mapping[str, Any]) -> S:
+def updated[S: Section](settings: S, changes: Mapping[str, Any]) -> S:
     """A validated copy with `changes`, whose keys are dotted names."""
     known, values = list(settings.flat()), settings.model_dump()
     for key, value in changes.items():

@@ -20,7 +20,7 @@ SOURCES, REFERENCES = map(list, zip(*toys.pairs(50, 5), strict=True))
 
 
 def test_it_translates_unseen_sentences(translator):
-    right = sum(map(str.__eq__, translator.translate(SOURCES), REFERENCES))
+    right = sum(map(str.__eq__, translator.translate(SOURCES), REFERENCES, strict=True))
     assert right >= 40
 
 

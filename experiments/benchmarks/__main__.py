@@ -74,8 +74,8 @@ def decoding(arguments: Namespace, folder: str) -> Rows:
         news = list(read_aligned(*((path, "utf-8") for path in arguments.en_de)))
         model = {"run": run.folder, "out": Path(folder, "t5-peer"), "language": "de"}
         title = f"{arguments.en_de[0].stem}, t5-small"
-        pairs = news[:: arguments.every]
-        yield from compare(title=title, pairs=pairs, passes=1, single_line_goal=0.8, **model)
+        chosen = news[:: arguments.every]
+        yield from compare(title=title, pairs=chosen, passes=1, single_line_goal=0.8, **model)
 
 
 def real_text(arguments: Namespace, folder: str) -> Rows:

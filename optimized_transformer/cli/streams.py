@@ -126,7 +126,7 @@ class Output(contextlib.ExitStack):
         self._bar = self.enter_context(progress_bar(None, self._total, "lines", **options))
         return self
 
-    def write(self, results: Iterable["Translation"]) -> None:
+    def write(self, results: Iterable[Translation]) -> None:
         for result in results:
             self._lines += 1
             self._file.write(self._format(result).encode() + b"\n")
@@ -134,7 +134,7 @@ class Output(contextlib.ExitStack):
             self._bar.update()
         self._file.flush()
 
-    def _format(self, result: "Translation") -> str:
+    def _format(self, result: Translation) -> str:
         if self._as_json:
             return _as_json(result)
         if self._n_best == 1:
@@ -161,7 +161,7 @@ class Output(contextlib.ExitStack):
         )
 
 
-def _as_json(result: "Translation") -> str:
+def _as_json(result: Translation) -> str:
     record: dict[str, Any] = {
         "source": result.source,
         "translation": result.text,

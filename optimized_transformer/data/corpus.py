@@ -5,7 +5,6 @@ import itertools
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TypeAlias
 
 from optimized_transformer.data.readers.json_lines import read_json_lines
 from optimized_transformer.data.readers.plain import read_two_files
@@ -15,8 +14,8 @@ from optimized_transformer.data.readers.tmx import read_tmx
 from optimized_transformer.errors import UserError
 from optimized_transformer.text.languages import base_language, checked_code
 
-File: TypeAlias = os.PathLike[str] | str
-Files: TypeAlias = File | Sequence[File]
+type File = os.PathLike[str] | str
+type Files = File | Sequence[File]
 TATOEBA = Path(__file__).parent / "tatoeba"
 
 

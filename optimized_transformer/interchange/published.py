@@ -38,7 +38,7 @@ class Published:
             raise UserError(f"{self.name} has neither model.safetensors nor pytorch_model.bin")
         try:
             tensors = torch.load(path, map_location="cpu", weights_only=True)
-        except (pickle.UnpicklingError, RuntimeError, EOFError):
+        except pickle.UnpicklingError, RuntimeError, EOFError:
             raise UserError(f"{path} is damaged, or holds more than weights") from None
         return {name: tensor.float().numpy() for name, tensor in tensors.items()}
 

@@ -28,7 +28,7 @@ class Alternating(NamedTuple):
     is_match: tf.Tensor  # [all parts]
 
     @classmethod
-    def at(cls, texts: tf.Tensor, separator: str) -> "Alternating":
+    def at(cls, texts: tf.Tensor, separator: str) -> Alternating:
         # Splitting an empty text would give no part at all.
         parts = tf.strings.split(texts + separator, separator)[:, :-1]
         return cls(parts, tf.ragged.range(parts.row_lengths()).values % 2 == 1)

@@ -1,6 +1,6 @@
 """What this package's layers share."""
 
-from typing import Any, TypeAlias
+from typing import Any
 
 import keras
 from keras import ops
@@ -8,7 +8,7 @@ from keras import ops
 from optimized_transformer.ops.products import product
 from optimized_transformer.ops.tensors import Tensor, leading_sizes, merge_leading
 
-Shape: TypeAlias = tuple[int | None, ...]
+type Shape = tuple[int | None, ...]
 
 
 def built(layer: keras.Layer, width: int) -> keras.Layer:

@@ -4,7 +4,7 @@ The input product is made once, outside the loop, and both directions run as one
 """
 
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import keras
 from keras import ops
@@ -14,7 +14,7 @@ from optimized_transformer.ops import Tensor
 from optimized_transformer.ops.scanning import scan
 from optimized_transformer.ops.selection import take_rows
 
-States: TypeAlias = Sequence[Tensor]
+type States = Sequence[Tensor]
 
 
 class Recurrence(Layer):

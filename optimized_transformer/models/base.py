@@ -1,7 +1,7 @@
 """The interface that training, search and export use."""
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple, Self, TypeAlias
+from typing import Any, NamedTuple, Self
 
 import keras
 import numpy as np
@@ -17,7 +17,7 @@ from optimized_transformer.ops.selection import take_rows
 from optimized_transformer.ops.tensors import leading_sizes, merge_leading
 from optimized_transformer.text.symbols import Symbols
 
-State: TypeAlias = dict[str, Any]
+type State = dict[str, Any]
 """Decoding state. With one beam, each tensor is a scalar or has a row for each hypothesis.
 Only that axis, and any that starts empty, may change its size."""
 

@@ -42,7 +42,7 @@ class Sources(NamedTuple):
     def row_counts(self) -> Tensor:
         return ops.segment_sum(ops.ones_like(self.owners), self.owners, ops.shape(self.mask)[0])
 
-    def shared(self) -> list["SharedSource"]:
+    def shared(self) -> list[SharedSource]:
         counts, rows = self.row_counts(), ops.shape(self.owners)[0]
         firsts, beams = ops.cumsum(counts) - counts, ops.max(counts)
         head_count = self.layers[0].keys.shape[1]

@@ -18,7 +18,7 @@ class Sentences(NamedTuple):
         ends = ops.cast(ops.equal(ids, end), "int32")
         return cls(ops.cumsum(ends, axis=1) - ends)
 
-    def shared_with(self, keys: "Sentences") -> Tensor:
+    def shared_with(self, keys: Sentences) -> Tensor:
         """[batch, length, keys' length]: whether two tokens belong to the same pair."""
         return ops.equal(self.numbers[:, :, None], keys.numbers[:, None])
 

@@ -5,7 +5,6 @@ that makes p sum to one. alpha = 1 is softmax and alpha = 2 is sparsemax.
 """
 
 import math
-from typing import TypeAlias
 
 import keras
 from keras import ops
@@ -27,7 +26,7 @@ from optimized_transformer.ops.threshold import (
     weights_of,
 )
 
-Normalizer: TypeAlias = str | float
+type Normalizer = str | float
 
 ALPHAS = {"softmax": 1.0, "entmax15": 1.5, "sparsemax": 2.0}
 _SEARCH_CANDIDATES = 8  # A trained model's support is small.

@@ -1,15 +1,14 @@
 """A loop over time that has a gradient on every backend, and under XLA."""
 
 from collections.abc import Callable, Sequence
-from typing import TypeAlias
 
 import keras
 from keras import ops
 
 from optimized_transformer.ops.tensors import Tensor
 
-Tensors: TypeAlias = Sequence[Tensor]
-Step: TypeAlias = Callable[[Tensor, Tensor, Tensors, Tensors], tuple[Tensor, Tensors]]
+type Tensors = Sequence[Tensor]
+type Step = Callable[[Tensor, Tensor, Tensors, Tensors], tuple[Tensor, Tensors]]
 """(time, that time's inputs, states, constants) -> the output and the next states"""
 
 

@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import keras
 from keras import ops
 
-Tensor: TypeAlias = Any
+type Tensor = Any
 
 serializable = keras.saving.register_keras_serializable("optimized_transformer")
 

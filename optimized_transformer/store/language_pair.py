@@ -51,7 +51,7 @@ class LanguagePair:
         def vocabulary(name: str, symbols: dict[str, int], prefix: list[int]) -> Vocabulary:
             try:
                 return Vocabulary((folder / name).read_bytes(), Symbols(**symbols), prefix)
-            except (RuntimeError, TypeError):
+            except RuntimeError, TypeError:
                 raise UserError(f"{folder / name} is damaged") from None
 
         return cls(

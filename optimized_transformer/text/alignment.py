@@ -20,7 +20,7 @@ class Link(NamedTuple):
     target_start: int
     target_end: int
 
-    def shifted(self, source: int, target: int) -> "Link":
+    def shifted(self, source: int, target: int) -> Link:
         return Link(self[0] + source, self[1] + source, self[2] + target, self[3] + target)
 
 

@@ -30,7 +30,7 @@ class Layout(NamedTuple):
     """Before, between and after the sentences, as the translation will have it."""
     sentences: list[Sentence]
 
-    def around(self, before: str, after: str) -> "Layout":
+    def around(self, before: str, after: str) -> Layout:
         kept = [before + self.kept[0], *self.kept[1:]]
         kept[-1] += after
         moved = [one._replace(start=len(before) + one.start) for one in self.sentences]

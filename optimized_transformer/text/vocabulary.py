@@ -44,7 +44,7 @@ class Vocabulary:
     def all_pieces(self) -> list[str]:
         return self.pieces(range(self.symbols.size))
 
-    def with_replacements(self, replacements: Mapping[str, str]) -> "Vocabulary":
+    def with_replacements(self, replacements: Mapping[str, str]) -> Vocabulary:
         """The same pieces, for text that is normalised in another way."""
         proto = ModelProto.FromString(self.model)
         spec = NormalizerSpec.FromString(_normalizer(replacements).serialized_normalizer_spec())

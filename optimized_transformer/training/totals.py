@@ -20,7 +20,7 @@ class Totals(NamedTuple):
     gradient_norm: Any = 0.0
     updates: Any = 0.0
 
-    def plus(self, other: "Totals") -> "Totals":
+    def plus(self, other: Totals) -> Totals:
         return Totals(*map(sum, zip(self, other, strict=True)))
 
     def means(self) -> dict[str, float]:

@@ -3,13 +3,12 @@
 import collections
 import dataclasses
 from collections.abc import Iterable, Iterator, Sequence
-from typing import TypeAlias
 
 from optimized_transformer.errors import UserError
 from optimized_transformer.text.languages import has_words, is_in_script, matching, script_of
 from optimized_transformer.text.lines import trim
 
-Pairs: TypeAlias = Iterable[tuple[str, ...]]
+type Pairs = Iterable[tuple[str, ...]]
 
 _SAMPLE = 1000
 _ROLES = (("source", "target"), ("src", "tgt"), ("src", "trg"))
@@ -49,7 +48,7 @@ class Reading:
         return sources[0], targets[0]
 
     def fits(self, pair: Sequence[str]) -> bool:
-        return all(map(is_in_script, pair, self.languages))
+        return all(map(is_in_script, pair, self.languages, strict=False))
 
     def checked(
         self, pairs: Pairs, origin: str, sides: Sequence[str], advice: str

@@ -27,7 +27,7 @@ class _Habits(NamedTuple):
     locale: babel.Locale | None
 
     @classmethod
-    def of(cls, code: str) -> "_Habits":
+    def of(cls, code: str) -> _Habits:
         language = base_language(code)
         return cls(language, babel.Locale(language) if babel.localedata.exists(language) else None)
 
