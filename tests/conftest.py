@@ -57,7 +57,9 @@ def slot_run(common, slot_data):
 
     with FileLock(common / "slot-run.lock"):
         if not Run.exists(common / "slot-run"):
-            toys.train(slot_data, common / "slot-run", changes={"model.norm": "pre"}, steps=1200)
+            # Dev BLEU is 100 long before the slots are learnt, and a tie keeps the earlier weights.
+            budget = {"steps": 1200, "validate_every": 1200}
+            toys.train(slot_data, common / "slot-run", changes={"model.norm": "pre"}, **budget)
     return Run.open(common / "slot-run")
 
 

@@ -21,7 +21,7 @@ ENGLISH = ("one", "two", "three", "four", "five", "six", "seven", "eight")
 WORDS = dict(zip("一二三四五六七八", ENGLISH, strict=True))
 COMMAND = [sys.executable, "-m", "optimized_transformer"]
 PLAIN = DataSettings(normalize=False, slots=False)
-CHARACTERS = DataSettings(source_vocabulary=310)
+CHARACTERS = DataSettings(source_vocabulary=317)
 SMALL = {
     "model.width": 32,
     "model.feed_forward_width": 32,
@@ -49,7 +49,7 @@ def corpus():
 def owners():
     names = {"汤姆": "Tom", "玛丽": "Mary", "约翰": "John", "安": "Ann", "本": "Ben"}
     things = {"猫": "cat", "狗": "dog", "书": "book", "车": "car", "鱼": "fish", "马": "horse"}
-    numbers = dict(list(WORDS.items())[1:])
+    numbers = dict(list(WORDS.items())[1:]) | {n: n for n in ("9", "12", "25", "40", "68")}
     more = {"高": "taller", "快": "faster", "老": "older", "忙": "busier", "好": "better"}
     rows = [
         (f"{a}比{b}{c}{mark}", f"{names[a]} is {more[c]} than {names[b]}{end}")
