@@ -153,7 +153,9 @@ class TrainingSettings(Section):
     label_smoothing: Rate = 0.1
     sparse_label_smoothing: Rate = 0.0
     dense_start: Rate = 0.7
-    precision: Literal["auto", "float32", "mixed_bfloat16", "mixed_float16"] = "auto"
+    precision: Literal[
+        "auto", "float32", "bfloat16_products", "mixed_bfloat16", "mixed_float16"
+    ] = "auto"
     seed: Seed = 1
     validate_every: PositiveInt = 2000
     checkpoint_every: PositiveInt = 1000

@@ -23,7 +23,8 @@ ARRAYS = read_arrays(STORED / "expected.npz")
 
 def train_as_before(name, folder, **changes):
     run, old = shutil.copytree(STORED / name, folder / name), EXPECTED["runs"][name]
-    return ot.train(STORED / "data", run, preset=old["preset"], settings=old["settings"], **changes)
+    settings = old["settings"] | {"training.precision": "float32"}  # What "auto" then meant.
+    return ot.train(STORED / "data", run, preset=old["preset"], settings=settings, **changes)
 
 
 def served(folder):

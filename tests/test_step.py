@@ -11,6 +11,7 @@ import tensorflow as tf
 import toys
 
 from optimized_transformer.data.batches import BatchStream
+from optimized_transformer.training import cluster
 from optimized_transformer.training.cluster import Cluster
 from optimized_transformer.training.fitting import build_trainer
 from optimized_transformer.training.totals import Totals
@@ -19,8 +20,8 @@ from optimized_transformer.training.trainer import Trainer
 NO_DROPOUT = {"model.dropout": 0}
 
 
-def inputs(source, target):
-    return source, target, tf.constant(0), False, tf.constant(0.01)
+def inputs(source, target, dense=False):
+    return source, target, tf.constant(0), dense, tf.constant(0.01)
 
 
 def assert_same_results(got, expected):
@@ -147,3 +148,20 @@ def test_a_run_goes_on_under_another_precision(data, tmp_path):
             data, tmp_path, "transformer", steps=steps, precision=precision
         ).progress()
         assert progress.step == steps and scale / 4 <= progress.loss_scale <= scale
+
+
+@pytest.mark.parametrize("preset", ["optimized", "rnnsearch"])
+def test_auto_rounds_the_inputs_of_products_where_the_cpu_has_bfloat16(data, preset, monkeypatch):
+    settings, gradients = toys.settings(preset, precision="auto"), {}
+    source, target = next(iter(BatchStream(data, settings).dataset()))
+    for has_it in (False, True):
+        monkeypatch.setattr(cluster, "cpu_has_bfloat16", lambda has_it=has_it: has_it)
+        trainer = build_trainer(data, settings, Cluster())
+        parts, _ = trainer.compiled_gradients(*inputs(source, target, dense=True))
+        gradients[trainer.precision] = parts
+    exact, rounded = gradients["float32"], gradients["bfloat16_products"]
+    whole = tf.linalg.global_norm(exact)
+    errors = [tf.norm(one - other) for one, other in zip(exact, rounded, strict=True)]
+    assert tf.norm(errors) > 1e-4 * whole
+    for error, part in zip(errors, exact, strict=True):
+        assert error < 0.1 * tf.norm(part) + 1e-4 * whole

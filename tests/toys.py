@@ -29,6 +29,7 @@ SMALL = {
     "model.decoder_layers": 1,
     "training.batch_tokens": 256,
     "training.buckets": 1,
+    "training.precision": "float32",  # "auto" depends on the processor.
     "training.warmup_steps": 20,
     "training.learning_rate": 0.01,
 }

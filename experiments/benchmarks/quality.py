@@ -14,7 +14,7 @@ from optimized_transformer.evaluation import scoring
 from optimized_transformer.presets import preset_settings
 
 _PEER = {"model.norm": "pre", "training.steps": 3000, "training.validate_every": 500}
-_RATES, _DROPOUTS = (2e-3, 4e-3, 8e-3), (0.1, 0.2, 0.3)
+_RATES, _DROPOUTS = (1e-3, 2e-3, 4e-3), (0.1, 0.0, 0.2)
 _OUR_STEPS = (400, 600, 900, 1350, 2000, 3000)
 
 
@@ -46,7 +46,7 @@ def _try_peer(data: PreparedData, corpus: Path, rate: float, dropout: float) -> 
 
     def at(step: int) -> Trial:
         path = folder / f"run/eval/predictions.txt.{step}"
-        bleu = _bleu(opennmt_command.read_translations(path, data), data, "dev")
+        bleu = _bleu(opennmt_command.read_translations(path, data, "dev"), data, "dev")
         return Trial(bleu, step, timed.steps[step].seconds, rate, dropout)
 
     return max(map(at, range(every, steps + 1, every)))
@@ -59,7 +59,8 @@ def _test_peer(data: PreparedData, corpus: Path, trial: Trial) -> float:
     command = [*opennmt_command.COMMAND, "--checkpoint_path", f"run/ckpt-{trial.step}", "infer"]
     command += ["--features_file", str(corpus / "test.source"), "--predictions_file", "test.txt"]
     watch(command, opennmt_command.STEP_LINE, folder)
-    return _bleu(opennmt_command.read_translations(folder / "test.txt", data), data, "test")
+    translations = opennmt_command.read_translations(folder / "test.txt", data, "test")
+    return _bleu(translations, data, "test")
 
 
 def time_to_quality(folder: Path) -> Iterator[dict[str, Any]]:

@@ -4,7 +4,7 @@ import re
 import subprocess
 import sys
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -44,6 +44,7 @@ def watch(command: Sequence[Any], step_line: str, folder: Path, **variables: str
         list(map(str, command)),
         cwd=folder,
         env=clean_variables() | variables,
+        stdout=subprocess.DEVNULL,
         stderr=subprocess.PIPE,
         text=True,
     ) as process:
@@ -72,6 +73,8 @@ def train_peer(folder: Path, *options: str, onednn: bool = True) -> Timed:
 
 
 def compare_training(data: PreparedData, folder: Path) -> Iterator[dict[str, Any]]:
+    from optimized_transformer.training.bfloat16 import cpu_has_bfloat16
+
     steps, where = _BUDGET["training.steps"], f"small, {data.folder.name}"
     opennmt_command.write_corpus(data, folder)
     peers = []
@@ -79,10 +82,12 @@ def compare_training(data: PreparedData, folder: Path) -> Iterator[dict[str, Any
         own = folder / f"peer-{onednn}"
         opennmt_command.configure(folder, own, preset_settings("transformer", "small", _BUDGET))
         peers.append(train_peer(own, onednn=onednn))
-    plain, optimized = (
-        train_ours(data, folder / preset, preset, "small", _BUDGET)
-        for preset in ("transformer", "optimized")
-    )
+
+    def ours(preset: str, precision: str) -> Timed:
+        changes = _BUDGET | {"training.precision": precision}
+        return train_ours(data, folder / f"{preset}-{precision}", preset, "small", changes)
+
+    plain, optimized = ours("transformer", "float32"), ours("optimized", "float32")
 
     def speed(run: Timed) -> dict[str, float]:
         return {"per_second": run.rate(_WARM_STEP, steps)}
@@ -90,12 +95,18 @@ def compare_training(data: PreparedData, folder: Path) -> Iterator[dict[str, Any
     def start(run: Timed) -> dict[str, float]:
         return {"per_second": 1 / run.steps[_EARLY_STEP].seconds}
 
+    def best_peer(figure: Callable[[Timed], dict[str, float]]) -> dict[str, float]:
+        return max(map(figure, peers), key=lambda side: side["per_second"])
+
     for work, unit, figure, goal in (
         (f"training transformer, {where}, float32", "target tokens", speed, 1.1),
         (f"the train command to step {_EARLY_STEP}, {where}, empty cache", "commands", start, 1),
     ):
-        theirs = max(map(figure, peers), key=lambda side: side["per_second"])
-        yield row(work, unit, figure(plain), "OpenNMT-tf", theirs, goal)
+        yield row(work, unit, figure(plain), "OpenNMT-tf", best_peer(figure), goal)
+    if cpu_has_bfloat16():
+        work = f"training transformer, {where}, bfloat16 products"
+        rounded = speed(ours("transformer", "bfloat16_products"))
+        yield row(work, "target tokens", rounded, "OpenNMT-tf", best_peer(speed), 1.3)
 
     # A whole run compiles its second phase once in hours, so each phase is timed once warm.
     share = preset_settings("optimized", "small").training.dense_start

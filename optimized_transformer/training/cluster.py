@@ -9,6 +9,7 @@ import tensorflow as tf
 
 from optimized_transformer.errors import UserError
 from optimized_transformer.ops.targets import Target
+from optimized_transformer.training.bfloat16 import cpu_has_bfloat16
 
 
 class Cluster:
@@ -48,9 +49,11 @@ class Cluster:
         return own if self.replicas == 1 else f"{own}, with {self.replicas} replicas in all"
 
     def precision(self, setting: str) -> str:
-        """Resolves "auto": bfloat16 on GPUs that compute in it, else float32."""
+        """Resolves "auto": bfloat16 as far as the device gains by it, else float32."""
         if setting != "auto":
             return setting
+        if self.target == "cpu":
+            return "bfloat16_products" if cpu_has_bfloat16() else "float32"
         capabilities = [detail.get("compute_capability", (0, 0)) for detail in _gpu_details()]
         return "mixed_bfloat16" if capabilities and min(capabilities) >= (8, 0) else "float32"
 

@@ -85,10 +85,10 @@ def fit_run(
 def build_trainer(data: PreparedData, settings: Settings, cluster: Cluster) -> Trainer:
     keras.utils.set_random_seed(settings.training.seed)
     symbols = data.languages.source.symbols, data.languages.target.symbols
+    precision = cluster.precision(settings.training.precision)
+    policy = "float32" if precision == "bfloat16_products" else precision
     with cluster.strategy.scope():
-        network = build_model(
-            settings.model, *symbols, cluster.precision(settings.training.precision)
-        )
+        network = build_model(settings.model, *symbols, policy)
     return Trainer(network, settings, cluster)
 
 
@@ -150,7 +150,7 @@ def _announce(trainer: Trainer, state: RunState, shapes: int) -> None:
     network = trainer.network
     logger.info(
         f"{verb} at step {state.progress.step} on {state.cluster.describe()}: "
-        f"{network.count_params():,} parameters, {network.dtype_policy.name}, XLA on, "
+        f"{network.count_params():,} parameters, {trainer.precision}, XLA on, "
         f"{shapes} batch shapes to compile."
     )
     if cause := why_no_gpu():

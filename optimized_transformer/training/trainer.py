@@ -12,7 +12,9 @@ from optimized_transformer.config import Settings
 from optimized_transformer.cores import core_count
 from optimized_transformer.metrics import support_size
 from optimized_transformer.models import TranslationModel
+from optimized_transformer.ops.products import using_products
 from optimized_transformer.ops.targets import traced_for
+from optimized_transformer.training.bfloat16 import bfloat16_products
 from optimized_transformer.training.cluster import Cluster
 from optimized_transformer.training.objective import Objective
 from optimized_transformer.training.optimizers import make_optimizer
@@ -62,7 +64,10 @@ class Trainer(keras.Model):
         self.compile(optimizer=optimizer, jit_compile=True, auto_scale_loss=False)
         if not self.jit_compile or tf.config.functions_run_eagerly():
             raise RuntimeError("Training needs XLA, but it has been turned off")
-        self.compiled_gradients = _compiled(traced_for(cluster.target)(self.batch_gradients))
+        self.precision = cluster.precision(self.settings.precision)
+        products = bfloat16_products(network) if self.precision == "bfloat16_products" else {}
+        gradients = using_products(products)(traced_for(cluster.target)(self.batch_gradients))
+        self.compiled_gradients = _compiled(gradients)
         self.compiled_sum = _compiled(_added)
         # XLA cannot write to the weights of several devices.
         self.is_alone = self.strategy is tf.distribute.get_strategy()

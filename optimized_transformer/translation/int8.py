@@ -25,7 +25,7 @@ def quantize(weight: np.ndarray, axis: int) -> list[np.ndarray]:
 def int8_products(model: TranslationModel) -> Products:
     """Stand-ins for the model's large matrices, with the values that they have now."""
     table = model.output_layer.table
-    matrices = {id(w): w.numpy().T for w in model.weights if w.name == "kernel" and w.ndim == 2}
+    matrices = {id(kernel): kernel.numpy().T for kernel in model.kernels()}
     return {
         key: functools.partial(_product, *map(tf.constant, quantize(matrix, axis=1)))
         for key, matrix in (matrices | {id(table): table.numpy()}).items()

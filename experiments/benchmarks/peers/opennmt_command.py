@@ -6,7 +6,7 @@ from typing import Any
 
 from experiments.benchmarks.peers import ROOT
 from experiments.jobs import write_json
-from optimized_transformer.config import Settings, updated
+from optimized_transformer.config import DecodingSettings, Settings, updated
 from optimized_transformer.data.prepared import PreparedData
 from optimized_transformer.text.lines import write_lines
 
@@ -71,10 +71,16 @@ def configure(corpus: Path, folder: Path, settings: Settings, **sections: dict[s
     write_json(folder / "shape.json", settings.model.model_dump())
 
 
-def read_translations(path: Path, data: PreparedData) -> list[str]:
-    lines = path.read_text("utf-8").splitlines()
-    ids = ([int(word) for word in line.split() if word.isdigit()] for line in lines)
-    return list(map(data.languages.target.decode, ids))
+def read_translations(path: Path, data: PreparedData, name: str) -> list[str]:
+    """Of the set `name`, cut at our limit on length: the peer lets a repetition run far longer."""
+    from optimized_transformer.translation.ids import output_limit
+
+    sources, texts = data.languages.source.encode(data.read_set(name)[0]), []
+    for source, line in zip(sources, path.read_text("utf-8").splitlines(), strict=True):
+        ids = [int(word) for word in line.split() if word.isdigit()]
+        limit = output_limit(len(source), DecodingSettings())
+        texts.append(data.languages.target.decode(ids[:limit]))
+    return texts
 
 
 def _write_ids(path: Path, sentences: Iterable[Sequence[int]]) -> None:
