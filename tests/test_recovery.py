@@ -175,4 +175,5 @@ def test_memory_is_flat_over_twenty_epochs(data, tmp_path):
             if "dev BLEU" in line:
                 with open(f"/proc/{process.pid}/statm") as status:
                     pages.append(int(status.read().split()[1]))
-    assert pages[19] < 1.1 * pages[2]
+    # The sparse phase, which compiles a step of its own, begins in the fifteenth epoch.
+    assert pages[13] < 1.06 * pages[2] and pages[19] < 1.03 * pages[15], pages
