@@ -11,8 +11,14 @@ from experiments.tables import Table
 
 ROOT = Path(__file__).parents[1]
 RESULTS = ROOT / "experiments" / "results"
-_PEERS = ("Addons", "OpenNMT-tf", "CTranslate2 float32", "CTranslate2 int8")
-_GPU_PEERS = ("compiled PyTorch", "compiled PyTorch, entmax")
+_PEERS = (
+    "Addons",
+    "OpenNMT-tf",
+    "CTranslate2 float32",
+    "CTranslate2 int8",
+    "compiled PyTorch",
+    "compiled PyTorch, entmax",
+)
 
 
 def _rows(report: str) -> dict[str, dict[str, str]]:
@@ -54,7 +60,7 @@ def speed() -> str:
         }
         for name in ("sparsemax", "training", "quality", "gpu", "decoding")
         for row in parts.get(name, {}).get("rows", [])
-        if row["peer"] in _PEERS + _GPU_PEERS and row["goal"] and "at a time" not in row["work"]
+        if row["peer"] in _PEERS and row["goal"] and "at a time" not in row["work"]
     ]
     return Table("speed", "", rows).markdown_grid()
 

@@ -101,10 +101,6 @@ class TranslationModel(keras.Model):
     def output_layer(self) -> TiedEmbedding:
         return self.target_embedding if self.settings.tie_output else self.output_embedding
 
-    def kernels(self) -> list[keras.Variable]:
-        """The matrices [inputs, units] of the dense layers."""
-        return [weight for weight in self.weights if weight.name == "kernel" and weight.ndim == 2]
-
     def project(self, hidden: Tensor) -> Tensor:
         """Hidden states [..., width] to float32 logits [..., vocabulary]."""
         logits = ops.cast(self.output_layer(hidden * self.output_scale, reverse=True), "float32")

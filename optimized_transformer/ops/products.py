@@ -4,6 +4,7 @@ import contextlib
 import contextvars
 from collections.abc import Callable, Iterator, Mapping
 
+import keras
 from keras import ops
 
 from optimized_transformer.ops.tensors import Tensor
@@ -20,6 +21,11 @@ def product(rows: Tensor, weight: Tensor, transposed: bool = False) -> Tensor:
         return stand_in(rows)
     matrix = ops.cast(weight, rows.dtype)
     return ops.einsum("nd,vd->nv", rows, matrix) if transposed else ops.matmul(rows, matrix)
+
+
+def kernels_of(model: keras.Layer) -> list[keras.Variable]:
+    """The matrices [inputs, units] of the dense layers."""
+    return [weight for weight in model.weights if weight.name == "kernel" and weight.ndim == 2]
 
 
 @contextlib.contextmanager

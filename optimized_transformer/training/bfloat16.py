@@ -8,7 +8,7 @@ import keras
 import tensorflow as tf
 
 from optimized_transformer.models import TranslationModel
-from optimized_transformer.ops.products import Products
+from optimized_transformer.ops.products import Products, kernels_of
 
 
 def cpu_has_bfloat16() -> bool:
@@ -21,7 +21,7 @@ def bfloat16_products(model: TranslationModel) -> Products:
     table = model.output_layer.table
     return {
         id(weight): functools.partial(_product, weight, weight is table)
-        for weight in (*model.kernels(), table)
+        for weight in (*kernels_of(model), table)
     }
 
 

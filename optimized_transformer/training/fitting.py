@@ -89,7 +89,7 @@ def build_trainer(data: PreparedData, settings: Settings, cluster: Cluster) -> T
     policy = "float32" if precision == "bfloat16_products" else precision
     with cluster.strategy.scope():
         network = build_model(settings.model, *symbols, policy)
-    return Trainer(network, settings, cluster)
+    return Trainer(network, settings, cluster, precision)
 
 
 def _fit(

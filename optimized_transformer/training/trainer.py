@@ -46,7 +46,9 @@ class Trainer(keras.Model):
 
     train_function: Any
 
-    def __init__(self, network: TranslationModel, settings: Settings, cluster: Cluster):
+    def __init__(
+        self, network: TranslationModel, settings: Settings, cluster: Cluster, precision: str
+    ):
         super().__init__()
         self.network, self.settings, self.packs = network, settings.training, settings.packs()
         self.strategy = cluster.strategy
@@ -64,7 +66,7 @@ class Trainer(keras.Model):
         self.compile(optimizer=optimizer, jit_compile=True, auto_scale_loss=False)
         if not self.jit_compile or tf.config.functions_run_eagerly():
             raise RuntimeError("Training needs XLA, but it has been turned off")
-        self.precision = cluster.precision(self.settings.precision)
+        self.precision = precision
         products = bfloat16_products(network) if self.precision == "bfloat16_products" else {}
         gradients = using_products(products)(traced_for(cluster.target)(self.batch_gradients))
         self.compiled_gradients = _compiled(gradients)

@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from optimized_transformer.models import TranslationModel
 from optimized_transformer.ops import Tensor
-from optimized_transformer.ops.products import Products
+from optimized_transformer.ops.products import Products, kernels_of
 
 _SMALLEST_MATRIX = 2**18  # Below this, calling XLA costs more than 8 bits save.
 # XLA compiles for each number of rows, so rows are padded to one of these.
@@ -25,7 +25,7 @@ def quantize(weight: np.ndarray, axis: int) -> list[np.ndarray]:
 def int8_products(model: TranslationModel) -> Products:
     """Stand-ins for the model's large matrices, with the values that they have now."""
     table = model.output_layer.table
-    matrices = {id(kernel): kernel.numpy().T for kernel in model.kernels()}
+    matrices = {id(kernel): kernel.numpy().T for kernel in kernels_of(model)}
     return {
         key: functools.partial(_product, *map(tf.constant, quantize(matrix, axis=1)))
         for key, matrix in (matrices | {id(table): table.numpy()}).items()
