@@ -9,7 +9,7 @@ LOGDIR ?= runs
 BIN := .venv/bin
 EXTRAS := test$(shell nvidia-smi >/dev/null 2>&1 && echo ,gpu)
 
-.PHONY: quickstart install test test-slow test-jax test-torch lint readme reproduce ablations robustness parity bench tensorboard
+.PHONY: quickstart install test test-slow test-jax test-torch lint readme reproduce tune ablations robustness parity bench tensorboard
 
 quickstart: install
 	$(BIN)/python -m experiments.quickstart
@@ -46,8 +46,11 @@ readme: install
 reproduce: install
 	$(BIN)/python -m experiments.reproduce --scale $(SCALE) --seeds $(SEEDS) $(ARGS)
 
+tune: install
+	$(BIN)/python -m experiments.tune --scale $(SCALE) $(ARGS)
+
 ablations: install
-	$(BIN)/python -m experiments.ablations --scale $(SCALE) $(ARGS)
+	$(BIN)/python -m experiments.ablations --scale $(SCALE) --seeds $(SEEDS) $(ARGS)
 
 robustness: install
 	$(BIN)/python -m experiments.robustness $(ARGS)

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from experiments import figures
 from experiments.report import describe, quality_table
 from experiments.results import Results
-from experiments.study import Study, build_parser
+from experiments.study import Study, add_report_options, build_parser
 from experiments.systems import ABLATIONS, SYSTEMS
 from experiments.tables import Table, write_report
 from optimized_transformer.cli import run_program
@@ -19,6 +19,7 @@ _LENGTH_SYSTEMS = ("transformer", "optimized")
 
 def ablations(argv: Sequence[str]) -> None:
     parser = build_parser("make ablations", __doc__)
+    add_report_options(parser)
     parser.add_argument("--short", type=int, default=20, help="the length study trains up to this")
     parser.add_argument("--only", choices=["components", "length"], help="run one study")
     arguments = parser.parse(argv)
@@ -26,10 +27,11 @@ def ablations(argv: Sequence[str]) -> None:
     command = study.command("ablations", argv)
 
     if arguments.only != "length":
-        seeds = {system: 1 for _, systems in ABLATIONS.values() for system in systems}
-        results = study.run(seeds, timed=False)
+        seeds = {name: arguments.seeds for _, systems in ABLATIONS.values() for name in systems}
+        results = study.run(study.prepare(list(seeds)), seeds)
         tables = [
-            quality_table(results, f"ablation_{name}", *rest) for name, rest in ABLATIONS.items()
+            quality_table(results, f"ablation_{name}", title, systems, systems[0])
+            for name, (title, systems) in ABLATIONS.items()
         ]
         write_report(
             study.folder / "ablations.md",
@@ -40,9 +42,8 @@ def ablations(argv: Sequence[str]) -> None:
     if arguments.only == "length" or (arguments.scale != "tatoeba" and not arguments.only):
         changes = study.changes | {"data.max_length": arguments.short}
         short = dataclasses.replace(study, name=f"{study.name}-length", changes=changes)
-        _write_length_report(
-            short, short.run(dict.fromkeys(_LENGTH_SYSTEMS, 1), timed=False), command
-        )
+        results = short.run(short.prepare(_LENGTH_SYSTEMS), dict.fromkeys(_LENGTH_SYSTEMS, 1))
+        _write_length_report(short, results, command)
         print(short.folder / "README.md")
     elif not arguments.only:
         print(
@@ -67,7 +68,7 @@ def _write_length_report(study: Study, results: Results, command: str) -> None:
         row = {"source tokens": f"{low + 1} to {high}", "sentences": str(sum(inside))}
         for name, lines in hypotheses.items():
             picked = [list(itertools.compress(side, inside)) for side in (lines, references)]
-            scores = scoring.score(picked[0], picked[1:], results.language)
+            scores = scoring.score(picked[0], picked[1:], results.language, False, results.tokenize)
             row |= {
                 f"{SYSTEMS[name].label}: {label}": f"{scores[metric]:.2f}"
                 for metric, label in (

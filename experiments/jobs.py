@@ -6,6 +6,7 @@ import json
 import logging
 import os
 import queue
+import shutil
 import statistics
 import subprocess
 import sys
@@ -19,10 +20,12 @@ import pydantic
 
 from experiments import hardware
 from experiments.code_digest import code_digest
+from experiments.probes import probe_run
 from optimized_transformer.cli import run_program
 from optimized_transformer.cli.process import configure_logging, import_modules
 from optimized_transformer.config import Settings
 from optimized_transformer.cores import usable_cores
+from optimized_transformer.data.mixture import Mixture
 from optimized_transformer.data.prepared import PreparedData
 from optimized_transformer.errors import UserError
 from optimized_transformer.store.files import atomic_file, atomic_folder
@@ -42,6 +45,7 @@ class Job(pydantic.BaseModel):
     settings: Settings
     modules: list[Path] = []
     """The files that register the user's own classes."""
+    tokenize: str | None = None
 
     @property
     def name(self) -> str:
@@ -61,7 +65,20 @@ class Job(pydantic.BaseModel):
         return self.work / f"{self.name}-{hashlib.sha256(decided.encode()).hexdigest()[:8]}"
 
     def result(self, stage: str) -> Path:
-        return self.folder / {"train": "outputs", "speed": "speed.json"}[stage]
+        return self.folder / ("outputs" if stage == "train" else f"{stage}.json")
+
+    def store(self, folder: Path, stages: Sequence[str]) -> None:
+        """Copies all that a report reads to `folder`."""
+        shutil.rmtree(folder, ignore_errors=True)
+        shutil.copytree(self.result("train"), folder)
+        for stage in stages:
+            shutil.copy(self.result(stage), folder)
+
+    def is_stored(self, folder: Path, stages: Sequence[str]) -> bool:
+        """Whether `folder` has the results of this very job, whose run may be long gone."""
+        if not all((folder / f"{name}.json").exists() for name in ("training", *stages)):
+            return False
+        return json.loads((folder / "training.json").read_bytes()).get("run") == self.folder.name
 
 
 def run_stage(stage: str, jobs: Sequence[Job], parallel: int) -> None:
@@ -102,15 +119,17 @@ def train_and_translate(job: Job) -> None:
     from optimized_transformer.training.fitting import fit_run
 
     data = PreparedData.open(job.data)
-    progress = fit_run(data, job.folder, job.settings).progress()
+    progress = fit_run(Mixture.open(data), job.folder, job.settings).progress()
     translator = Translator.load(job.folder)
     with atomic_folder(job.result("train")) as folder:
         for name in data.manifest.sets.keys() - {"dev"}:
             translations = translator.translate(data.read_set(name)[0], split=False)
             write_lines(folder / f"{name}.txt", translations)
-        record = progress.model_dump(include={"step", "target_tokens", "validations", "best"})
+        record = progress.model_dump(
+            include={"step", "seconds", "target_tokens", "validations", "best"}
+        )
         record |= {"parameters": translator.model.count_params(), "settings": job.settings.flat()}
-        write_json(folder / "training.json", record)
+        write_json(folder / "training.json", record | {"run": job.folder.name})
 
 
 def measure_speed(job: Job) -> None:
@@ -121,7 +140,7 @@ def measure_speed(job: Job) -> None:
     from optimized_transformer.training.fitting import build_trainer
 
     data = PreparedData.open(job.data)
-    trainer = build_trainer(data, job.settings, Cluster())
+    trainer = build_trainer(data.languages, job.settings, Cluster())
     trainer.network.assign_weights(Run.open(job.folder).weights())
     trainer.optimizer.learning_rate = 0.0
     batches = trainer.grouped(BatchStream(data, job.settings).dataset())
@@ -148,6 +167,12 @@ def measure_speed(job: Job) -> None:
     write_json(job.result("speed"), speed)
 
 
+def measure_search(job: Job) -> None:
+    write_json(
+        job.result("search"), probe_run(job.folder, PreparedData.open(job.data), job.tokenize)
+    )
+
+
 def take_steps(trainer: Any, steps: Iterable[Any]) -> float:
     """Trains on each of `steps` as `fit` would, and returns the number of real target tokens."""
     trainer.make_train_function()
@@ -164,7 +189,7 @@ def write_json(path: Path, value: Any) -> None:
 def _work(stage: str, job: Job) -> None:
     configure_logging(0)
     import_modules(map(str, job.modules))
-    {"train": train_and_translate, "speed": measure_speed}[stage](job)
+    {"train": train_and_translate, "speed": measure_speed, "search": measure_search}[stage](job)
 
 
 if __name__ == "__main__":

@@ -11,6 +11,13 @@ from experiments.tables import Table
 
 ROOT = Path(__file__).parents[1]
 RESULTS = ROOT / "experiments" / "results"
+_NAMES = {
+    "optimized": "its model",
+    "transformer": "the Transformer",
+    "bilstm": "BiLSTM coding",
+    "convs2s": "ConvS2S",
+    "rnnsearch": "RNNSearch",
+}
 _PEERS = (
     "Addons",
     "OpenNMT-tf",
@@ -28,6 +35,21 @@ def _rows(report: str) -> dict[str, dict[str, str]]:
         return {names.get(row["system"].lstrip("'"), ""): row for row in csv.DictReader(file)}
 
 
+def verdicts() -> str:
+    with (RESULTS / "tatoeba" / "claims.csv").open(encoding="utf-8") as file:
+        claims = list(csv.DictReader(file))
+    rows = [
+        {
+            "The paper's claim": " ".join(_NAMES.get(word, word) for word in row["claim"].split()),
+            "Verdict": row["verdict"],
+            "Its gain": row["paper"],
+            "Ours, with a 95% interval": row["measured"].lstrip("'"),
+        }
+        for row in claims
+    ]
+    return Table("verdicts", "", rows).markdown_grid()
+
+
 def quality() -> str:
     measured, parts = _rows("figure1"), _rows("ablation_best")
     rows = [
@@ -43,9 +65,10 @@ def quality() -> str:
     under_best = float(parts["best"]["measured test"]) - float(
         parts["best_recipe"]["measured test"]
     )
+    gain = measured["bilstm"]["measured gain"].lstrip("'").split()[0]
     return (
         f"{Table('quality', '', rows).markdown_grid()}\n\n"
-        f"BiLSTM positions gain {measured['bilstm']['measured gain']} over this Transformer, but "
+        f"BiLSTM positions gain {gain} over this Transformer, but "
         f"only {under_best:+.2f} under the recipe of `best` (one seed)."
     )
 
@@ -68,7 +91,7 @@ def speed() -> str:
 def main() -> int:
     path = ROOT / "README.md"
     before = text = path.read_text("utf-8")
-    for name, content in {"quality": quality(), "speed": speed()}.items():
+    for name, content in {"verdicts": verdicts(), "quality": quality(), "speed": speed()}.items():
         (old,) = re.findall(rf"(?s)<!-- {name} -->.*?<!-- /{name} -->", text)
         text = text.replace(old, f"<!-- {name} -->\n{content}\n<!-- /{name} -->")
     if "--check" not in sys.argv:

@@ -4,9 +4,12 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from experiments import figures
+from experiments.budgets import budget_table
 from experiments.results import Results, mean_and_spread
+from experiments.sparsity import sparsity_parts
 from experiments.systems import (
     BASELINE,
+    GRID,
     PAPER_CLAIMS,
     PAPER_MEAN,
     PAPER_NEWSTEST2017,
@@ -15,13 +18,19 @@ from experiments.systems import (
     SYSTEMS,
 )
 from experiments.tables import Table, write_report
+from experiments.tuning import Trials, tuning_table
 from optimized_transformer.text.markup import escape_markdown
 
 
-def write_reproduction(results: Results, folder: Path, command: str) -> None:
+def write_reproduction(
+    results: Results, shorter: Sequence[Results], trials: Trials, folder: Path, command: str
+) -> None:
     figures.figure_1(results, folder / "figure1.png")
     figures.learning_curves(results, folder / "learning_curves.png")
+    used = {system: results.record(system, "training")["settings"] for system in results.runs}
     tables = [_claims(results), _table_2(results), _table_3(results), _generations(results)]
+    if shorter:
+        tables.append(budget_table([*shorter, results]))
     parts: list[Table | str] = [
         describe(results, command),
         "The paper's columns are its own WMT17 figures. Unless the data above is WMT17, compare "
@@ -29,6 +38,8 @@ def write_reproduction(results: Results, folder: Path, command: str) -> None:
         "![BLEU by system, in the paper and as measured](figure1.png)",
         quality_table(results, "figure1", "Figure 1: BLEU by system", list(results.runs)),
         *(table for table in tables if table.rows),
+        *sparsity_parts(results, folder),
+        tuning_table(trials, used),
         "## Learning curves",
         "![Dev BLEU by training tokens](learning_curves.png)",
     ]
@@ -56,14 +67,15 @@ def _paper(figures: dict[str, float], system: str) -> str:
     return f"{figures[system]:.2f}" if system in figures else ""
 
 
-def _against_baseline(results: Results, system: str) -> dict[str, str]:
-    if system == BASELINE or BASELINE not in results.runs:
+def _against(results: Results, system: str, baseline: str = BASELINE) -> dict[str, str]:
+    if system == baseline or baseline not in results.runs:
         return {}
-    gain, p_value = results.gain(system, BASELINE), results.p_value(system, BASELINE)
-    return {"measured gain": f"{gain:+.2f}", "p": f"{p_value:.3f}"}
+    return {"measured gain": str(results.gain(system, baseline))}
 
 
-def quality_table(results: Results, name: str, title: str, systems: Sequence[str]) -> Table:
+def quality_table(
+    results: Results, name: str, title: str, systems: Sequence[str], baseline: str = BASELINE
+) -> Table:
     sets = results.sets
     rows = [
         {
@@ -78,14 +90,13 @@ def quality_table(results: Results, name: str, title: str, systems: Sequence[str
             "lower-cased": mean_and_spread(results.by_seed(system, "bleu_lowercase")),
             "chrF": mean_and_spread(results.by_seed(system, "chrf")),
         }
-        | _against_baseline(results, system)
+        | _against(results, system, baseline)
         for system in systems
     ]
     note = (
-        f"Measured means are over {', '.join(sets)}; ± is the standard deviation over seeds. Gain "
-        "and p are against Transformer-base. p is from sacreBLEU's paired bootstrap (1,000 "
-        "resamples), and is the largest over the seeds. It covers the choice of test sentences, "
-        "not the luck of a training run."
+        f"Measured means are over {', '.join(sets)}; ± is the standard deviation over seeds. "
+        f"Gains are over {SYSTEMS[baseline].label}. Where both systems have several seeds, a gain "
+        "has a 95% interval, which covers the luck of the runs and the choice of test sentences."
     )
     return Table(name, title, rows, note)
 
@@ -94,28 +105,20 @@ def _claims(results: Results) -> Table:
     rows = []
     for better, worse in PAPER_CLAIMS:
         if better in results.runs and worse in results.runs:
-            gain, p_value = results.gain(better, worse), results.p_value(better, worse)
-            verdict = "not shown" if p_value >= 0.05 else "held" if gain > 0 else "reversed"
+            gain = results.gain(better, worse)
             rows.append(
                 {
                     "claim": f"{better} beats {worse}",
                     "paper": f"{PAPER_MEAN[better] - PAPER_MEAN[worse]:+.2f}",
-                    "measured": f"{gain:+.2f}",
-                    "p": f"{p_value:.3f}",
-                    "verdict": verdict,
+                    "measured": str(gain),
+                    "verdict": gain.verdict(),
                 }
             )
-    note = "A claim is held or reversed only where p < 0.05 for every seed that both systems have."
+    note = "A claim is held or reversed only where its 95% interval leaves out zero."
     return Table("claims", "The paper's claims", rows, note)
 
 
 def _table_2(results: Results) -> Table:
-    grid = {
-        "transformer": ("sinusoids", "softmax"),
-        "bilstm": ("BiLSTM", "softmax"),
-        "sparsemax": ("sinusoids", "sparsemax"),
-        "optimized": ("BiLSTM", "sparsemax"),
-    }
     rows = [
         {
             "positions": positions,
@@ -125,8 +128,8 @@ def _table_2(results: Results) -> Table:
             * (system != BASELINE),
             "measured": mean_and_spread(results.by_seed(system)),
         }
-        | _against_baseline(results, system)
-        for system, (positions, normalizer) in grid.items()
+        | _against(results, system)
+        for system, (positions, normalizer) in GRID.items()
         if system in results.runs
     ]
     return Table("table2", "Table 2: each change, alone and together", rows)

@@ -3,42 +3,51 @@
 import sys
 from collections.abc import Sequence
 
+from experiments.jobs import Job
 from experiments.report import write_reproduction
-from experiments.study import Study, build_parser
-from experiments.systems import REPRODUCED, SYSTEMS, add_system
+from experiments.study import Study, add_report_options, build_parser, count
+from experiments.systems import GRID, SYSTEMS
+from experiments.tuning import read_trials
 from optimized_transformer.cli import run_program
-from optimized_transformer.config import parse_assignments
-from optimized_transformer.errors import UserError
 
 
 def reproduce(argv: Sequence[str]) -> None:
-    parser = build_parser("make reproduce", __doc__)
-    names = {"nargs": "+", "choices": list(SYSTEMS), "metavar": "SYSTEM"}
-    parser.add_argument("--systems", default=REPRODUCED, **names)  # type: ignore[arg-type]
-    parser.add_argument("--seeds", type=int, default=1, metavar="N")
-    parser.add_argument("--one-seed", default=[], help="systems that get one seed only", **names)  # type: ignore[arg-type]
+    parser = build_parser("make reproduce", __doc__, with_systems=True)
+    add_report_options(parser)
     parser.add_argument(
-        "--add",
+        "--one-seed",
         nargs="+",
-        action="append",
         default=[],
-        metavar=("NAME PRESET", "KEY=VALUE"),
-        help="a system of your own: a preset with changes; may be repeated",
+        choices=list(SYSTEMS),
+        metavar="SYSTEM",
+        help="systems that get one seed only",
+    )
+    parser.add_argument(
+        "--shorter",
+        nargs="+",
+        type=count,
+        default=[],
+        metavar="STEPS",
+        help="lesser budgets to compare; there, only the paper's 2 x 2 has several seeds",
+    )
+    parser.add_argument(
+        "--beams", action="store_true", help="measure the 2 x 2's supports, and beams of 1 to 100"
     )
     arguments = parser.parse(argv)
-    for name, *definition in arguments.add:
-        if not definition:
-            raise UserError("--add takes NAME PRESET and then KEY=VALUE settings")
-        add_system(name, definition[0], parse_assignments(definition[1:]))
-        arguments.systems = [*arguments.systems, name]
-    if arguments.seeds < 1:
-        raise UserError("SEEDS must be at least 1")
     study = Study.of(arguments)
-    seeds = {
-        name: 1 if name in arguments.one_seed else arguments.seeds for name in arguments.systems
-    }
-    results = study.run(seeds, timed=True)
-    write_reproduction(results, study.folder, study.command("reproduce", argv))
+    systems = study.systems()
+    seeds = {name: 1 if name in arguments.one_seed else arguments.seeds for name in systems}
+    fewer = {name: seeds[name] if name in GRID else 1 for name in systems}
+
+    def stages(job: Job) -> list[str]:
+        timed = ["speed"] if job.settings.training.seed == 1 else []
+        return [*timed, "search"] if arguments.beams and job.system in GRID else timed
+
+    data = study.prepare(systems)
+    results = study.run(data, seeds, stages)
+    shorter = [study.run(data, fewer, steps=steps) for steps in sorted(arguments.shorter)]
+    command, trials = study.command("reproduce", argv), read_trials(study.tuning_path(data))
+    write_reproduction(results, shorter, trials, study.folder, command)
     print(study.folder / "README.md")
 
 

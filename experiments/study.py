@@ -1,34 +1,42 @@
-"""What `make reproduce` and `make ablations` share: options, data, and running the jobs."""
+"""What `make reproduce`, `tune` and `ablations` share: options, data, and running the jobs."""
 
 import dataclasses
 import logging
 import shlex
 from argparse import Namespace
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from experiments import hardware, wmt17
 from experiments.jobs import Job, run_stage
 from experiments.results import Results
-from experiments.systems import SYSTEMS
+from experiments.systems import REPRODUCED, SYSTEMS, add_system
+from experiments.tuning import read_trials, tuned_changes
 from optimized_transformer.cli.arguments import Parser, file_options
 from optimized_transformer.cli.process import import_modules
-from optimized_transformer.config import DataSettings, parse_assignments, split_off_data, updated
+from optimized_transformer.config import (
+    DataSettings,
+    parse_assignments,
+    read_config,
+    split_off_data,
+    updated,
+)
 from optimized_transformer.cores import core_count
 from optimized_transformer.data.corpus import Corpus, from_files, tatoeba
 from optimized_transformer.data.prepare import prepare_corpus
+from optimized_transformer.data.prepared import PreparedData
 from optimized_transformer.errors import UserError
-from optimized_transformer.presets import size_for
+from optimized_transformer.training.defaults import size_for
 
 logger = logging.getLogger(__name__)
 
 # Rough sustained rates, used only to tell the user how long to expect.
-_FLOPS_PER_CORE = 4e10
+_FLOPS_PER_CORE = 3e10
 _FLOPS_PER_GPU = 4e13
 
 
-def build_parser(program: str, description: str | None) -> Parser:
+def build_parser(program: str, description: str | None, with_systems: bool = False) -> Parser:
     parser = Parser(prog=program, description=description)
     parser.add_argument("--scale", choices=["tatoeba", "custom", "wmt17"], default="tatoeba")
     parser.add_argument("--name", help="of the data, run and result folders; default: the scale")
@@ -36,14 +44,39 @@ def build_parser(program: str, description: str | None) -> Parser:
     parser.add_argument(
         "--jobs", type=int, help="runs at a time; default: one a core, or 1 on a GPU"
     )
-    parser.path("--root", "DIR", "holds tf_records, runs and experiments/results", default=Path())
+    parser.path("--root", "DIR", "holds tf_records, runs and experiments/recipes", default=Path())
+    parser.path("--config", "FILE", "a recipe: settings, as TOML")
     parser.settings("training.steps=500 or data.lowercase=true")
     parser.corpus_files()
     parser.modules()
     parser.path("--archives", "DIR", "wmt17: where archives are looked for and downloaded to")
     parser.path("--manifest", "FILE", "wmt17: the list of archives", default=wmt17.MANIFEST)
     parser.add_argument("--offline", action="store_true", help="wmt17: download nothing")
+    parser.tokenizer()
+    if with_systems:
+        parser.add_argument(
+            "--systems", nargs="+", default=REPRODUCED, choices=list(SYSTEMS), metavar="SYSTEM"
+        )
+        parser.add_argument(
+            "--add",
+            nargs="+",
+            action="append",
+            default=[],
+            metavar=("NAME PRESET", "KEY=VALUE"),
+            help="a system of your own: a preset with changes; may be repeated",
+        )
     return parser
+
+
+def add_report_options(parser: Parser) -> None:
+    parser.add_argument("--seeds", type=count, default=1, metavar="N", help="verdicts need two")
+    parser.path("--out", "DIR", "gets the report's folder; default: runs/reports")
+
+
+def count(text: str) -> int:
+    if int(text) < 1:
+        raise ValueError(text)
+    return int(text)
 
 
 @dataclasses.dataclass
@@ -62,13 +95,24 @@ class Study:
             and not arguments.name
         ):
             name = "tatoeba-en-zh"
-        return cls(
-            arguments, name, parse_assignments(arguments.set), import_modules(arguments.modules)
-        )
+        changes = read_config(arguments.config) if arguments.config else {}
+        changes |= parse_assignments(arguments.set)
+        return cls(arguments, name, changes, import_modules(arguments.modules))
 
     @property
     def folder(self) -> Path:
-        return self.arguments.root / "experiments" / "results" / self.name
+        return (self.arguments.out or self.arguments.root / "runs" / "reports") / self.name
+
+    def tuning_path(self, data: PreparedData) -> Path:
+        return self.arguments.root / f"experiments/recipes/{self.name}-{self.size(data)}-tuned.toml"
+
+    def systems(self) -> list[str]:
+        """Those of `--systems`, and of `--add`, which this registers."""
+        for name, *definition in self.arguments.add:
+            if not definition:
+                raise UserError("--add takes NAME PRESET and then KEY=VALUE settings")
+            add_system(name, definition[0], parse_assignments(definition[1:]))
+        return [*dict.fromkeys(self.arguments.systems), *(name for name, *_ in self.arguments.add)]
 
     @staticmethod
     def command(module: str, argv: Sequence[str]) -> str:
@@ -87,45 +131,72 @@ class Study:
             raise UserError("give your files, with at least one --test NAME SOURCE TARGET")
         return from_files(**file_options(arguments))
 
-    def run(self, seeds: Mapping[str, int], timed: bool) -> Results:
-        """Prepares the data, and trains each system with seeds 1 to `seeds[system]`."""
-        arguments = self.arguments
+    def prepare(self, systems: Sequence[str]) -> PreparedData:
         for_data, changes = split_off_data(self.changes)
-        _check_changes(changes, seeds, arguments.size or "tiny")  # Before any work.
-        logger.info("Data: %s. Systems: %s.", self.name, ", ".join(seeds))
-        data_folder = arguments.root / "tf_records" / self.name
-        data = prepare_corpus(
-            self.corpus(), data_folder, updated(DataSettings(), for_data), given=for_data
+        _check_changes(changes, systems, self.arguments.size or "tiny")  # Before any work.
+        logger.info("Data: %s. Systems: %s.", self.name, ", ".join(systems))
+        folder = self.arguments.root / "tf_records" / self.name
+        settings = updated(DataSettings(), for_data)
+        return prepare_corpus(self.corpus(), folder, settings, given=for_data)
+
+    def size(self, data: PreparedData) -> str:
+        usual = "base" if self.arguments.scale == "wmt17" else size_for(data.manifest.kept)
+        return self.arguments.size or usual
+
+    def job(self, data: PreparedData, system: str, own: dict[str, Any]) -> Job:
+        """The tuned settings yield to the study's, and those to the job's `own`."""
+        tuned = tuned_changes(read_trials(self.tuning_path(data)), system)
+        changes = tuned | split_off_data(self.changes)[1] | own
+        return Job(
+            system=system,
+            data=data.folder,
+            work=self.arguments.root / "runs" / "experiments" / self.name,
+            settings=SYSTEMS[system].settings(self.size(data), changes),
+            modules=self.modules,
+            tokenize=self.arguments.tokenize,
         )
-        size = arguments.size or (
-            "base" if arguments.scale == "wmt17" else size_for(data.manifest.kept)
+
+    def train(self, data: PreparedData, jobs: Sequence[Job]) -> None:
+        waiting = [job for job in jobs if not job.result("train").exists()]
+        logger.info(
+            "%s pairs, size %s. %d runs are left: expect roughly %s on %s.",
+            *(f"{data.manifest.kept:,}", self.size(data), len(waiting)),
+            _expected_time(waiting, data.languages.target.symbols.size),
+            hardware.describe(),
         )
+        run_stage("train", jobs, self._parallel())
+
+    def run(
+        self,
+        data: PreparedData,
+        seeds: Mapping[str, int],
+        stages: Callable[[Job], list[str]] = lambda _: [],
+        steps: int | None = None,
+    ) -> Results:
+        """Trains each system with seeds 1 to `seeds[system]`, and stores what a report reads.
+
+        `stages` names the measurements that follow a job's training. `steps` is another budget.
+        """
+        budget = {"training.steps": steps} if steps else {}
         jobs = [
-            Job(
-                system=system,
-                data=data.folder,
-                work=arguments.root / "runs" / "experiments" / self.name,
-                settings=SYSTEMS[system].settings(size, changes | {"training.seed": seed}),
-                modules=self.modules,
-            )
+            self.job(data, system, budget | {"training.seed": seed})
             for seed in range(1, max(seeds.values()) + 1)
             for system in seeds
             if seed <= seeds[system]
         ]
-        waiting = [job for job in jobs if not job.result("train").exists()]
-        parallel = arguments.jobs or (1 if hardware.gpus() else min(4, core_count()))
-        parallel = max(1, min(parallel, core_count()))
-        logger.info(
-            "%s pairs, size %s. %d of %d runs are left: expect roughly %s on %s.",
-            *(f"{data.manifest.kept:,}", size, len(waiting), len(jobs)),
-            _expected_time(waiting, data.languages.target.symbols.size),
-            hardware.describe(),
-        )
-        run_stage("train", jobs, parallel)
-        if timed:
-            run_stage("speed", [job for job in jobs if job.settings.training.seed == 1], parallel)
-        self.folder.mkdir(parents=True, exist_ok=True)
-        return Results(self.folder, data, jobs)
+        outputs = self.folder / "outputs" / (f"{steps}-steps" if steps else "")
+        new = [job for job in jobs if not job.is_stored(outputs / job.name, stages(job))]
+        self.train(data, new)
+        for stage in ("speed", "search"):
+            run_stage(stage, [job for job in new if stage in stages(job)], self._parallel())
+        for job in new:
+            job.store(outputs / job.name, stages(job))
+        runs = {name: [outputs / j.name for j in jobs if j.system == name] for name in seeds}
+        return Results(data, runs, self.arguments.tokenize)
+
+    def _parallel(self) -> int:
+        wanted = self.arguments.jobs or (1 if hardware.gpus() else 4)
+        return max(1, min(wanted, core_count()))
 
 
 def _check_changes(changes: dict[str, Any], systems: Iterable[str], size: str) -> None:

@@ -23,6 +23,15 @@ class System(NamedTuple):
 
 
 BASELINE = "transformer"
+GRID = {  # The paper's 2 x 2: positions and normaliser.
+    "transformer": ("sinusoids", "softmax"),
+    "bilstm": ("BiLSTM", "softmax"),
+    "sparsemax": ("sinusoids", "sparsemax"),
+    "optimized": ("BiLSTM", "sparsemax"),
+}
+_NO_DENSE_START = {"training.dense_start": 0}
+_PLAIN_ATTENTION = {"model.sparse_attention_scale": 1}
+_PLAIN_OUTPUT = {"model.sparse_output_scale": 1}
 
 SYSTEMS = {
     "rnn": System("RNN, no attention", "rnn"),
@@ -39,14 +48,13 @@ SYSTEMS = {
     "sparse_output": System(
         "Sparsemax in the output only", "transformer", {"model.output": "sparsemax"}
     ),
+    "no_dense_start": System("Optimized, no dense start", "optimized", _NO_DENSE_START),
+    "no_attention_scale": System("Optimized, attention unscaled", "optimized", _PLAIN_ATTENTION),
+    "no_output_scale": System("Optimized, output unscaled", "optimized", _PLAIN_OUTPUT),
     "literal": System(
         "Optimized, no dense start or scaling",
         "optimized",
-        {
-            "training.dense_start": 0,
-            "model.sparse_attention_scale": 1,
-            "model.sparse_output_scale": 1,
-        },
+        _NO_DENSE_START | _PLAIN_ATTENTION | _PLAIN_OUTPUT,
     ),
     "best_recipe": System(
         "Best, without its LSTM positions",
@@ -67,8 +75,12 @@ def add_system(name: str, preset: str, changes: dict[str, Any]) -> None:
 REPRODUCED = list(SYSTEMS)[:8]
 ABLATIONS = {  # name: (title, systems)
     "sparsemax": (
-        "Where sparsemax is used, and how it starts",
-        ["transformer", "sparse_attention", "sparse_output", "sparsemax", "optimized", "literal"],
+        "Where sparsemax is used",
+        ["transformer", "sparse_attention", "sparse_output", "sparsemax"],
+    ),
+    "start": (
+        "The dense start and the two scales",
+        ["optimized", "no_dense_start", "no_attention_scale", "no_output_scale", "literal"],
     ),
     "best": ("Where the gain of best comes from", ["transformer", "best_recipe", "best"]),
 }

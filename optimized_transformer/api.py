@@ -17,13 +17,15 @@ from optimized_transformer.config import (
 )
 from optimized_transformer.data import corpus as corpora
 from optimized_transformer.data.corpus import File
+from optimized_transformer.data.mixture import Mixture
 from optimized_transformer.data.prepare import prepare_corpus
 from optimized_transformer.data.prepared import PreparedData
 from optimized_transformer.errors import UserError
 from optimized_transformer.progress import messages_shown
-from optimized_transformer.store.language_pair import Glossary
-from optimized_transformer.store.runs import Run
+from optimized_transformer.store.language_pair import Glossary, LanguagePair
+from optimized_transformer.store.runs import Folders, Run
 from optimized_transformer.text.languages import code_of
+from optimized_transformer.training.defaults import fitted_settings, resumed_settings
 from optimized_transformer.training.planning import plan_run
 
 logger = logging.getLogger(__name__)
@@ -47,7 +49,7 @@ def prepare(
 
     Args:
         corpus: "tatoeba", for the built-in corpus.
-        vocabulary_from: A run whose vocabulary and languages to reuse, to fine-tune it.
+        vocabulary_from: A run or prepared data, whose vocabulary and languages to reuse.
         config: A TOML file, whose `[data]` table holds settings.
         settings: Such as `{"target_vocabulary": 8000}`. They override `config`.
         verbose: Whether to show progress.
@@ -55,7 +57,7 @@ def prepare(
             each a path or a list of them; `columns`, `dev_source`, `dev_target`, `encoding`,
             `target_encoding`; and `test`, as `{"name": (source, target)}`.
     """
-    reused = Run.open(vocabulary_from).languages if vocabulary_from else None
+    reused = _languages_of(Path(vocabulary_from)) if vocabulary_from else None
     if reused:
         source_lang = source_lang or code_of(reused.source_language) or "und"
         target_lang = target_lang or code_of(reused.target_language) or "und"
@@ -73,10 +75,17 @@ def prepare(
         return prepare_corpus(text, Path(out), chosen, reused, given=changes)
 
 
+def _languages_of(folder: Path) -> LanguagePair:
+    if not (folder / "vocabulary.json").is_file():
+        raise UserError(f"{folder} is neither a run nor prepared data: it has no vocabulary.json")
+    return LanguagePair.load(folder)
+
+
 def train(
-    data: File,
+    data: Folders,
     out: File,
     *,
+    weights: Sequence[float] | None = None,
     preset: str | None = None,
     size: str | None = None,
     steps: int | None = None,
@@ -90,8 +99,11 @@ def train(
     """Trains a model on prepared `data` in the run folder `out`, or goes on with that run.
 
     Args:
+        data: One folder, or a list of folders with one vocabulary.
+        weights: Each one's share of the batches; by default its size.
         preset: The system; by default "optimized", the paper's.
-        size: "tiny", "small", "base" or "big"; by default chosen by the corpus.
+        size: "tiny", "small", "base" or "big"; by default the model and its budget follow
+            the corpus.
         steps: The number of updates.
         config: A TOML file of settings.
         settings: By dotted name, such as `{"model.dropout": 0.2}`. They override `config`.
@@ -103,10 +115,10 @@ def train(
     Raises:
         Interrupted: After saving a checkpoint, on SIGTERM or Ctrl-C.
     """
-    prepared, out = PreparedData.open(data), Path(out)
+    mixture, out = Mixture.open(data, weights), Path(out)
     for_data, changes = split_off_data(read_config(Path(config)) if config else {})
     changes |= flatten(settings or {})
-    made_with = prepared.manifest.settings
+    made_with = mixture.corpora[0].manifest.settings
     for difference in differences(made_with.flat(), updated(made_with, for_data).flat()):
         logger.warning("The data was not prepared with this --config: %s.", difference)
     if steps is not None:
@@ -115,17 +127,21 @@ def train(
     if parent:
         chosen = presets.fine_tuning_settings(parent.info.settings, changes, parent.info.fine_tuned)
         presets.require_model(chosen, preset, size)
-    else:
-        size = size or presets.size_for(prepared.manifest.kept)
+    elif size:
         chosen = presets.preset_settings(preset or "optimized", size, changes)
-    if not Run.exists(out):  # A run that exists refuses every change that matters by itself.
+    else:
+        chosen = fitted_settings(preset or "optimized", mixture, changes)
+    if Run.exists(out):  # It refuses every change that matters by itself.
+        given = changes.keys() | presets.named_values(preset, size, chosen)
+        chosen = resumed_settings(Run.open(out).info.settings, chosen, given, bool(size))
+    else:
         chosen.refuse_unread(changes)
-    plan_run(prepared, out, chosen, parent)
+    plan_run(mixture, out, chosen, parent)
 
     from optimized_transformer.training.fitting import fit_run
 
     with messages_shown(verbose):
-        return fit_run(prepared, out, chosen, parent, callbacks, strategy)
+        return fit_run(mixture, out, chosen, parent, callbacks, strategy)
 
 
 def export(
@@ -160,7 +176,7 @@ def export(
     if format != "savedmodel":
         raise UserError(f"unknown format {format!r}; choose savedmodel or ctranslate2")
     changes = {"precision": "float32", **without_prefix(settings, "decoding.")}
-    decoding = updated(opened.info.settings.decoding, changes)
+    decoding = opened.info.settings.decoding.changed(changes)
     if decoding.precision != "float32":
         raise UserError("precision=int8 needs XLA, and a SavedModel has none; --int8 saves space")
     rules = opened.languages.rules(glossary)

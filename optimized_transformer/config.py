@@ -14,6 +14,7 @@ from optimized_transformer.errors import UserError
 
 MAX_TOKENS = 512
 """The longest sentence, in subword tokens, that any setting may ask for."""
+MAX_BEAMS = 256
 
 Rate = Annotated[float, Field(ge=0, lt=1)]
 Length = Annotated[int, Field(ge=8, le=MAX_TOKENS)]
@@ -57,6 +58,15 @@ class Section(pydantic.BaseModel):
     def flat(self) -> dict[str, Any]:
         """Every value by its dotted name."""
         return flatten(self.model_dump())
+
+    def unread(self) -> dict[str, str]:
+        """The settings that have no effect beside the others, each with the reason."""
+        return {}
+
+    def refuse_unread(self, given: Iterable[str]) -> None:
+        unread = self.unread()
+        if problems := [f"{key} has no effect: {unread[key]}" for key in given if key in unread]:
+            raise UserError("; ".join(problems))
 
 
 class DataSettings(Section):
@@ -168,7 +178,7 @@ class TrainingSettings(Section):
 
 
 class DecodingSettings(Section):
-    beam_size: Annotated[int, Field(ge=1, le=256)] = 5
+    beam_size: Annotated[int, Field(ge=1, le=MAX_BEAMS)] = 5
     batch_size: Annotated[int, Field(ge=1, le=4096)] = 32
     prune: Annotated[float, Field(ge=0, le=1000)] = 1.75
     precision: Literal["float32", "int8"] = "float32"
@@ -178,9 +188,27 @@ class DecodingSettings(Section):
     max_output_ratio: Annotated[float, Field(ge=0, le=10)] = 2.0
     max_output_extra: Annotated[int, Field(ge=1, le=MAX_TOKENS)] = 10
     text_rules: bool = True
+    sample: bool = False
+    temperature: Annotated[float, Field(ge=0.01, le=100)] = 1.0
+    top_k: NonNegativeInt = 0
+    top_p: Annotated[float, Field(gt=0, le=1)] = 1.0
+    seed: Seed = 1
+
+    def unread(self) -> dict[str, str]:
+        if self.sample:
+            return dict.fromkeys(("beam_size", "prune"), "a sample is drawn without a beam")
+        return dict.fromkeys(("temperature", "top_k", "top_p", "seed"), "it needs sample")
+
+    def changed(self, changes: Mapping[str, Any]) -> Self:
+        """As `updated`, but refuses a change that would have no effect."""
+        settings = updated(self, changes)
+        settings.refuse_unread(changes)
+        return settings
 
     def check_n_best(self, n_best: int) -> None:
-        if not 1 <= n_best <= self.beam_size:
+        if self.sample and not 1 <= n_best <= MAX_BEAMS:
+            raise UserError(f"n-best must be from 1 to {MAX_BEAMS}")
+        if not self.sample and not 1 <= n_best <= self.beam_size:
             raise UserError(f"n-best must be from 1 to the beam size, {self.beam_size}")
 
     def check_glossary(self, glossary: Mapping[str, str]) -> None:
@@ -204,8 +232,8 @@ class Settings(Section):
         return self.training.pack and self.can_pack()
 
     def unread(self) -> dict[str, str]:
-        """The settings that have no effect beside the others, each with the reason."""
-        model, training, unread = self.model, self.training, {}
+        model, training = self.model, self.training
+        unread = {f"decoding.{key}": reason for key, reason in self.decoding.unread().items()}
 
         def note(reason: str, *keys: str) -> None:
             unread.update(dict.fromkeys(keys, reason))
@@ -233,11 +261,6 @@ class Settings(Section):
         if not self.can_pack():
             note("only the built-in Transformer packs, in batches by tokens", "training.pack")
         return unread
-
-    def refuse_unread(self, given: Iterable[str]) -> None:
-        unread = self.unread()
-        if problems := [f"{key} has no effect: {unread[key]}" for key in given if key in unread]:
-            raise UserError("; ".join(problems))
 
 
 def flatten(nested: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:

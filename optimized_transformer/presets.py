@@ -1,6 +1,5 @@
 """Named systems and sizes, each a set of changes to the default settings."""
 
-import itertools
 from collections.abc import Mapping
 from typing import Any
 
@@ -24,9 +23,11 @@ PRESETS: dict[str, Changes] = {
     "rnn": {"model": {"architecture": "rnn"}},
     "best": {
         "model": {"source_positions": "bilstm_residual", "norm": "pre"},
-        "training": {"optimizer": "muon"},
+        "training": {"optimizer": "muon", "weight_decay": 0.1},
     },
 }
+
+_OF_A_PRESET = {f"model.{key}" for one in PRESETS.values() for key in one.get("model", ())}
 
 # The training budget of a size is the same for every architecture.
 SIZES: dict[str, dict[str, Any]] = {
@@ -82,11 +83,12 @@ _SHAPES: dict[str, dict[str, Changes]] = {
         "big": _shape(2000, 4, 3e-4, embedding_width=1000, dropout=0.2),
     },
 }
-# Pre-norm and Muon stand twice the rate, and learn fast enough to need dropout at any size.
+# Pre-norm and Muon stand a higher rate, and learn fast enough to need dropout at any size.
+_BEST_RATES = {"tiny": 1.2e-2, "small": 2e-3, "base": 6.98e-4, "big": 4.94e-4}
 _SHAPES["best"] = {
     size: {
         "model": shape["model"] | {"dropout": max(shape["model"].get("dropout", 0), 0.1)},
-        "training": {"learning_rate": 2 * shape["training"]["learning_rate"]},
+        "training": {"learning_rate": _BEST_RATES[size]},
     }
     for size, shape in _SHAPES["transformer"].items()
 }
@@ -122,19 +124,20 @@ def fine_tuning_settings(
     return updated(parent, flatten({"training": gentle}) | dict(changes))
 
 
+def named_values(preset: str | None, size: str | None, settings: Settings) -> dict[str, Any]:
+    """What these names, where given, say of a model. All else that they set is only a default."""
+    values: dict[str, Any] = {}
+    if preset:
+        own = preset_settings(preset, "tiny").flat()
+        values |= {key: own[key] for key in _OF_A_PRESET}
+    if size:
+        architecture = settings.model.architecture
+        system = preset or (architecture if architecture in PRESETS else "transformer")
+        values["model.width"] = preset_settings(system, size).model.width
+    return values
+
+
 def require_model(settings: Settings, preset: str | None, size: str | None) -> None:
     """Refuses a preset or size that does not describe the model in `settings`."""
-
-    def describes(preset: str, size: str) -> bool:
-        free = {"dropout", "attention_dropout"}
-        named = preset_settings(preset, size).model
-        return named.model_dump(exclude=free) == settings.model.model_dump(exclude=free)
-
-    names = itertools.product([preset] if preset else PRESETS, [size] if size else SIZES)
-    if (preset or size) and not any(itertools.starmap(describes, names)):
+    if not named_values(preset, size, settings).items() <= settings.flat().items():
         raise UserError("--init-from brings its own model, which --preset and --size do not match")
-
-
-def size_for(pairs: int) -> str:
-    """The size that suits a corpus."""
-    return "tiny" if pairs < 100_000 else "small" if pairs < 3_000_000 else "base"

@@ -42,7 +42,7 @@ class Echo:
             return [Translation("", [Hypothesis(text, 0)], 1, None, []) for text in outputs]
 
         model = types.SimpleNamespace(has_attention=False)
-        translator = Translator(model, self.pair, DecodingSettings(), self.glossary)
+        translator = Translator([model], self.pair, DecodingSettings(), self.glossary)
         with mock.patch.object(Reader, "translate", read):
             return list(translator.stream(lines, **options))
 

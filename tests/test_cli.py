@@ -86,6 +86,15 @@ def test_evaluate_with_two_references_ter_and_a_baseline(tmp_path):
     assert scores["paired"]["p_value"] < 0.01 and "nrefs:2" in scores["signatures"]["bleu"]
 
 
+def test_evaluate_with_a_named_tokeniser(file, refused):
+    files = ["--hypotheses", file("a b c d e f.\n", "a"), "--references", file("a b c d e f .\n")]
+    for name, bleu in {"13a": 100, "none": 64.32}.items():
+        scores = json.loads(toys.cli("evaluate", *files, "--tokenize", name, "--json").stdout)
+        assert scores["bleu"] == pytest.approx(bleu, abs=0.01)
+        assert f"tok:{name}" in scores["signatures"]["bleu"]
+    assert "--target-lang or --tokenize" in refused("evaluate", *files)
+
+
 def test_lines_are_answered_one_by_one_and_a_closed_pipe_is_quiet(run):
     command = [*toys.COMMAND, "translate", "--model", run.folder, "--format", "jsonl"]
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)

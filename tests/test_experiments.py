@@ -21,6 +21,7 @@ from experiments.downloads import download
 from experiments.jobs import Job
 from experiments.systems import REPRODUCED, SYSTEMS
 from experiments.tables import Table
+from experiments.tuning import read_trials
 from optimized_transformer.errors import UserError
 from optimized_transformer.evaluation import scoring
 from optimized_transformer.text.lines import read_lines
@@ -208,8 +209,8 @@ def test_all_of_reproduce_and_the_length_study_at_toy_size(small_wmt, tmp_path):
         return result.stderr
 
     narrow = ["--set", "model.embedding_width=32"]
-    assert "8 of 8 runs are left" in experiment("reproduce", *narrow)
-    folder = tmp_path / "experiments/results/wmt17"
+    assert "8 runs are left" in experiment("reproduce", *narrow)
+    folder = tmp_path / "runs/reports/wmt17"
     with (folder / "figure1.csv").open(encoding="utf-8") as file:
         rows = {row["system"].lstrip("'"): row for row in csv.DictReader(file)}
     assert list(rows) == [SYSTEMS[name].label for name in REPRODUCED]
@@ -225,9 +226,46 @@ def test_all_of_reproduce_and_the_length_study_at_toy_size(small_wmt, tmp_path):
     ):
         assert (folder / name).stat().st_size
 
-    assert "1 of 2 runs are left" in experiment(
-        "reproduce", "--systems", "optimized", "--seeds", "2"
-    )
+    assert "none: one seed" in (folder / "claims.csv").read_text()
+    assert not (tmp_path / "experiments").exists()
+
+    shutil.rmtree(tmp_path / "runs/experiments")  # The stored outputs alone spare a run.
+    assert "1 runs are left" in experiment("reproduce", "--systems", "optimized", "--seeds", "2")
     assert "±" in (folder / "figure1.csv").read_text("utf-8")
     experiment("ablations", "--only", "length", "--short", "8")
     assert "9 to 12" in (folder.with_name("wmt17-length") / "length.csv").read_text()
+
+
+@pytest.mark.slow
+def test_tuned_settings_budgets_and_beams_reach_the_report(tmp_path):
+    options = [
+        "--scale",
+        "custom",
+        "--root",
+        tmp_path,
+        "--source-lang",
+        "zh",
+        "--target-lang",
+        "en",
+    ]
+    source, target = toys.write_pairs(tmp_path, "train", toys.pairs(600))
+    options += ["--source", source, "--target", target, "--systems", "sparsemax"]
+    options += ["--test", "test", *toys.write_pairs(tmp_path, "test", toys.pairs(20, 9))]
+    changes = toys.SMALL | {"training.steps": 60, "data.normalize": False, "data.slots": False}
+    del changes["training.learning_rate"]
+    for name, *more in (["tune"], ["reproduce", "--shorter", "30", "--beams"]):
+        command = [sys.executable, "-m", f"experiments.{name}", *options, *more]
+        subprocess.run([*command, *toys.set_flags(changes)], cwd=toys.ROOT, check=True)
+
+    def table(name):
+        with (tmp_path / f"runs/reports/custom/{name}.csv").open(encoding="utf-8") as file:
+            return list(csv.DictReader(file))
+
+    trials = read_trials(tmp_path / "experiments/recipes/custom-tiny-tuned.toml")["sparsemax"]
+    assert len({(trial.rate, trial.dropout) for trial in trials}) == 5
+    (used,) = table("tuning")
+    assert (float(used["peak rate"]), float(used["dropout"])) == max(trials)[1:3]
+    assert [row["steps"] for row in table("budgets")] == ["30", "60"]
+    assert len(list(tmp_path.glob("runs/experiments/custom/*/run.json"))) == 5 + 1
+    assert 0 < float(table("supports")[0]["source attended to"].rstrip("%")) <= 100
+    assert float(table("beams")[1]["beam 100"]) > 0

@@ -139,7 +139,7 @@ ids[:, 0, 1:] = ids[:, 0, :, 3:] = 0
 results = []
 for strategy, accumulate in ((tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"]), 1), (None, 2)):
     settings = toys.settings(accumulate=accumulate, optimizer="nesterov", pack=False)
-    trainer = build_trainer(PreparedData.open(sys.argv[1]), settings, Cluster(strategy))
+    trainer = build_trainer(PreparedData.open(sys.argv[1]).languages, settings, Cluster(strategy))
     trainer.optimizer.learning_rate = 0.5
     trainer.make_train_function()
     batches = StepBatches(*map(tf.constant, (*ids, [[3, 10, 10]] * 2, [0, 1])))

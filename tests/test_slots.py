@@ -91,7 +91,7 @@ def test_any_model_writes_each_slot_as_often_as_the_source_has_it(preset, slot_d
     )
     sources = [[4, 20, 2], [5, 8, 5, 10, 2], [20, 2]]
     for ids, found in zip(
-        sources, Engine(model).search(sources, DecodingSettings(), 3), strict=True
+        sources, Engine([model]).search(sources, DecodingSettings(), 3), strict=True
     ):
         assert found and found[0].ids[-1] == target.end
         for one in found:

@@ -48,7 +48,7 @@ def one_to_a_row(ids, end):
 def test_a_packed_batch_has_the_loss_and_gradients_of_its_pairs(data, preset, source, target):
     changes = NO_DROPOUT | {"model.source_positions": source, "model.target_positions": target}
     settings = [toys.settings(preset, changes, pack=pack) for pack in (True, False)]
-    packed, plain = (build_trainer(data, one, Cluster()) for one in settings)
+    packed, plain = (build_trainer(data.languages, one, Cluster()) for one in settings)
     rows = next(BatchStream(data, settings[0]).dataset().as_numpy_iterator())
     pairs = [one_to_a_row(side, packed.network.target.end) for side in rows]
     assert len(pairs[0]) > 2 * len(rows[0])
@@ -77,7 +77,8 @@ def test_a_gpu_gets_the_same_step_with_no_loop_that_it_cannot_count(
 ):
     settings = toys.settings(preset, changes)
     on_gpu, on_cpu = (
-        build_trainer(tatoeba_data, settings, Cluster(target=target)) for target in ("gpu", "cpu")
+        build_trainer(tatoeba_data.languages, settings, Cluster(target=target))
+        for target in ("gpu", "cpu")
     )
     batch = inputs(*next(iter(BatchStream(tatoeba_data, settings).dataset())))
     results = on_gpu.compiled_gradients(*batch)
@@ -117,7 +118,7 @@ def test_the_host_reads_results_only_to_log_and_loses_none(data, tmp_path, monke
 
 def test_a_skipped_step_changes_nothing_and_is_named_when_it_is_read(data, tmp_path, caplog):
     settings = toys.settings("transformer", weight_decay=0.1)
-    trainer = build_trainer(data, settings, Cluster())
+    trainer = build_trainer(data.languages, settings, Cluster())
     variables = [*trainer.network.weights, *trainer.optimizer.variables]
     before = [variable.numpy() for variable in variables]
     gradients = [tf.fill(weight.shape, math.nan) for weight in trainer.network.trainable_weights]
@@ -134,7 +135,7 @@ def test_two_halves_side_by_side_make_the_update_of_the_whole_batch(data, rows):
     settings, weights = toys.settings(optimizer="nesterov", warmup_steps=0), []
     batches = BatchStream(data, settings).dataset().map(lambda s, t: (s[:rows], t[:rows]))
     for halves in (True, False):
-        trainer = build_trainer(data, settings, Cluster())
+        trainer = build_trainer(data.languages, settings, Cluster())
         trainer.halves, trainer.optimizer.learning_rate = halves, 1.0
         trainer.make_train_function()
         trainer.train_function(iter(trainer.grouped(batches)))
@@ -156,7 +157,7 @@ def test_auto_rounds_the_inputs_of_products_where_the_cpu_has_bfloat16(data, pre
     source, target = next(iter(BatchStream(data, settings).dataset()))
     for has_it in (False, True):
         monkeypatch.setattr(cluster, "cpu_has_bfloat16", lambda has_it=has_it: has_it)
-        trainer = build_trainer(data, settings, Cluster())
+        trainer = build_trainer(data.languages, settings, Cluster())
         parts, _ = trainer.compiled_gradients(*inputs(source, target, dense=True))
         gradients[trainer.precision] = parts
     exact, rounded = gradients["float32"], gradients["bfloat16_products"]

@@ -71,7 +71,7 @@ def test_the_step_weighs_every_token_alike(data, dense):
     """Batches of 3 and 30 tokens, accumulated, make the update that plain Keras makes of all 33."""
     changes = {"model.dropout": 0, "model.output_bias": True, "training.pack": False}
     settings = toys.settings("optimized", changes, accumulate=2, optimizer="nesterov", clip_norm=0)
-    trainer = build_trainer(data, settings, Cluster())
+    trainer = build_trainer(data.languages, settings, Cluster())
     model = trainer.network
     ids = np.random.default_rng(0).integers(4, 200, (2, 4, 10)).astype("int32")
     ids[:, 0, 3:] = 0
@@ -120,7 +120,7 @@ def test_xla_compiles_each_batch_shape_once_in_each_phase(data, tmp_path):
 def test_an_optimiser_decays_weights_as_it_is_set_to(data, optimizer):
     for decay in (0.0, 0.5):
         trainer = build_trainer(
-            data, toys.settings(optimizer=optimizer, weight_decay=decay), Cluster()
+            data.languages, toys.settings(optimizer=optimizer, weight_decay=decay), Cluster()
         )
         before = trainer.network.get_weights()
         trainer.optimizer.learning_rate = 0.1
@@ -131,7 +131,7 @@ def test_an_optimiser_decays_weights_as_it_is_set_to(data, optimizer):
 
 
 def test_optimiser_state_that_would_not_be_saved_is_an_error(data):
-    trainer = build_trainer(data, toys.settings(), Cluster())
+    trainer = build_trainer(data.languages, toys.settings(), Cluster())
     weights = trainer.network.named_weights()
     assert len(trainer.optimizer.named_state(weights)) == 1 + 2 * len(weights)
     trainer.optimizer.add_variable((), name="novel")
@@ -140,7 +140,7 @@ def test_optimiser_state_that_would_not_be_saved_is_an_error(data):
 
 
 def test_no_two_dropout_draws_share_a_mask_however_many_a_batch_makes(data):
-    network = build_trainer(data, toys.settings("convs2s"), Cluster()).network
+    network = build_trainer(data.languages, toys.settings("convs2s"), Cluster()).network
 
     def masks(batch_number):
         with seeded_scope(network, 1, tf.constant(batch_number)):
@@ -274,7 +274,7 @@ def test_weights_are_never_unpickled(run_copy):
 def test_base_trains_a_few_steps(data):
     changes = {"training.batch_tokens": 128, "training.accumulate": 1, "training.buckets": 1}
     settings = preset_settings("optimized", "base", changes)
-    trainer = build_trainer(data, settings, Cluster())
+    trainer = build_trainer(data.languages, settings, Cluster())
     batch = next(iter(trainer.grouped(BatchStream(data, settings).dataset())))
     trainer.optimizer.learning_rate = 2e-5
     trainer.dense = True

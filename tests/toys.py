@@ -85,7 +85,8 @@ def settings(preset="optimized", changes=None, **training):
 
 def train(data, out, preset="optimized", changes=None, callbacks=(), **training):
     given = small(preset) | {f"training.{k}": v for k, v in training.items()} | (changes or {})
-    return ot.train(data, out, preset=preset, settings=given, callbacks=callbacks, verbose=False)
+    options = {"size": "tiny", "settings": given, "callbacks": callbacks, "verbose": False}
+    return ot.train(data, out, preset=preset, **options)
 
 
 def set_flags(changes):

@@ -12,6 +12,7 @@ from typing import Any
 
 from experiments import hardware, quickstart
 from experiments.benchmarks import report
+from experiments.benchmarks.combining import time_combining
 from experiments.benchmarks.features import time_command, time_interfaces
 from experiments.benchmarks.peers import call
 from experiments.benchmarks.quality import time_to_quality
@@ -29,8 +30,12 @@ MANUAL = Path("docs/speed.md")
 Rows = Iterator[dict[str, Any]]
 
 
+def _stored() -> dict[str, Any]:
+    return json.loads(RESULTS.read_bytes()) if RESULTS.exists() else {}
+
+
 def _trained(*systems: str) -> list[Job]:
-    """The runs of `make reproduce`, which are trained here if they are not there."""
+    """Runs at the size `tiny`, which are trained here if they are not there."""
     data, work = quickstart.prepare().folder, Path("runs/experiments/tatoeba")
     jobs = [
         Job(system=s, data=data, work=work, settings=SYSTEMS[s].settings("tiny", {}))
@@ -58,7 +63,8 @@ def training(arguments: Namespace, folder: str) -> Rows:
 
 
 def quality(arguments: Namespace, folder: str) -> Rows:
-    return time_to_quality(Path(folder))
+    stored = _stored().get("quality")
+    return time_to_quality(Path(folder), stored and stored["rows"][0])
 
 
 def decoding(arguments: Namespace, folder: str) -> Rows:
@@ -93,6 +99,10 @@ def real_text(arguments: Namespace, folder: str) -> Rows:
     yield row(work, "commands", started, "10 seconds", {"per_second": 0.1}, 1)
 
 
+def combining(arguments: Namespace, folder: str) -> Rows:
+    return time_combining(Path(folder))
+
+
 def matrices(arguments: Namespace, folder: str) -> Rows:
     """The rate that bounds the training and decoding rows."""
     ours, numpy = call(None, "ours", "multiply", size=2048)
@@ -103,7 +113,7 @@ def interfaces(arguments: Namespace, folder: str) -> Rows:
     return time_interfaces(_trained("optimized", "rnnsearch", "convs2s", "rnn"), Path(folder))
 
 
-COMPARISONS = (sparsemax, training, quality, decoding, real_text, matrices)
+COMPARISONS = (sparsemax, training, quality, decoding, real_text, combining, matrices)
 PARTS = {part.__name__: part for part in (*COMPARISONS, interfaces)}
 
 
@@ -117,7 +127,7 @@ def bench(argv: Sequence[str]) -> None:
     parser.add_argument("--every", type=int, default=1, metavar="N", help="take every Nth of those")
     parser.path("--gpu", "FILE", "results from a GPU host; alone, it times nothing here")
     arguments = parser.parse(argv)
-    results = json.loads(RESULTS.read_bytes()) if RESULTS.exists() else {}
+    results = _stored()
     if arguments.gpu:
         results["gpu"] = json.loads(arguments.gpu.read_bytes())
     os.environ["CUDA_VISIBLE_DEVICES"] = "-1"

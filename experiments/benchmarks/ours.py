@@ -1,6 +1,9 @@
 """Our side of each benchmark."""
 
+import functools
+import timeit
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 from experiments.benchmarks.peers import serve
@@ -15,6 +18,7 @@ import tensorflow as tf  # noqa: E402
 from experiments.benchmarks.normalizers import time_normalizer  # noqa: E402
 from optimized_transformer import Translator, ops  # noqa: E402
 from optimized_transformer.data.prepared import PreparedData  # noqa: E402
+from optimized_transformer.text.lines import read_lines  # noqa: E402
 
 
 def normalizer(name: str, rows: int, width: int) -> Any:
@@ -44,6 +48,17 @@ def _time_lines(translate: Callable[[list[str]], list[str]], data: str, passes: 
 def translate(run: str, data: str, passes: int = 5) -> Any:
     translator = Translator.load(run)
     return _time_lines(lambda lines: translator.translate(lines, split=False), data, passes)
+
+
+def translate_in_turn(cases: list[tuple[list[str], dict[str, Any]]], file: str) -> Any:
+    """The median time of each case, which is runs and settings. They take turns, once warm."""
+    lines = list(read_lines(Path(file)))
+    translators = [Translator.load(runs, **settings) for runs, settings in cases]
+    passes = [
+        [timeit.timeit(functools.partial(one.translate, lines), number=1) for one in translators]
+        for _ in range(4 if len(lines) > 100 else 30)
+    ]
+    return [{"per_second": 1 / seconds} for seconds in np.median(passes[1:], axis=0)]
 
 
 def translate_exported(folder: str, data: str) -> Any:

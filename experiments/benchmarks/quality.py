@@ -15,7 +15,7 @@ from optimized_transformer.presets import preset_settings
 
 _PEER = {"model.norm": "pre", "training.steps": 3000, "training.validate_every": 500}
 _RATES, _DROPOUTS = (1e-3, 2e-3, 4e-3), (0.1, 0.0, 0.2)
-_OUR_STEPS = (400, 600, 900, 1350, 2000, 3000)
+_OUR_STEPS = (600, 750, 900, 1100, 1350, 1650, 2000, 2500, 3000)
 
 
 class Trial(NamedTuple):
@@ -63,23 +63,34 @@ def _test_peer(data: PreparedData, corpus: Path, trial: Trial) -> float:
     return _bleu(translations, data, "test")
 
 
-def time_to_quality(folder: Path) -> Iterator[dict[str, Any]]:
-    """The peer tunes its rate and then its dropout. We run `best`, ever longer, until level."""
+def _tune_peer(data: PreparedData, corpus: Path) -> list[Trial]:
+    trials = [_try_peer(data, corpus, rate, _DROPOUTS[0]) for rate in _RATES]
+    rate = max(trials).rate
+    return trials + [_try_peer(data, corpus, rate, dropout) for dropout in _DROPOUTS[1:]]
+
+
+def time_to_quality(folder: Path, earlier: dict[str, Any] | None) -> Iterator[dict[str, Any]]:
+    """We run `best` with its defaults, ever longer, until it is level with the tuned peer.
+
+    Tuning is not timed, so the trials of an `earlier` row stand, and only their winner runs again.
+    """
     data = ot.prepare(corpus="tatoeba", out=folder / "data", settings={"slots": False})
     opennmt_command.write_corpus(data, folder)
-    trials = [_try_peer(data, folder, rate, _DROPOUTS[0]) for rate in _RATES]
-    rate = max(trials).rate
-    trials += [_try_peer(data, folder, rate, dropout) for dropout in _DROPOUTS[1:]]
+    if earlier:
+        trials = [Trial(**trial) for trial in earlier["theirs"]["trials"]]
+        winner = _try_peer(data, folder, max(trials).rate, max(trials).dropout)
+    else:
+        winner = max(trials := _tune_peer(data, folder))
     theirs: dict[str, Any] = {
-        "per_second": 1 / max(trials).seconds,
-        "bleu": _test_peer(data, folder, max(trials)),
+        "per_second": 1 / winner.seconds,
+        "bleu": _test_peer(data, folder, winner),
         "trials": [trial._asdict() for trial in trials],
     }
 
     runs = []
     for steps in _OUR_STEPS:
         own = folder / f"ours-{steps}"
-        seconds = train_ours(data, own, "best", "tiny", {"training.steps": steps}).seconds
+        seconds = train_ours(data, own, {"training.steps": steps}, "--preset=best").seconds
         translator = ot.Translator.load(own / "run", text_rules=False)
         bleu = _bleu(translator.translate(data.read_set("test")[0]), data, "test")
         runs.append({"steps": steps, "per_second": 1 / seconds, "bleu": bleu})

@@ -17,7 +17,7 @@ def _figure(side: dict[str, float], unit: str) -> tuple[float, str]:
     rate = side["per_second"]
     bleu = f", BLEU {side['bleu']:.2f}" if "bleu" in side else ""
     if unit == "commands":
-        return rate, f"{1 / rate:.1f} s{bleu}"
+        return rate, f"{1 / rate:.{1 if rate < 1 else 3}f} s{bleu}"
     return rate, f"{rate:,.{0 if rate >= 100 else 1}f} {unit}/s{bleu}"
 
 

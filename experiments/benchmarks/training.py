@@ -15,7 +15,7 @@ from optimized_transformer.presets import preset_settings
 
 _OUR_STEP_LINE = r"step (?P<step>\d+)/.* (?P<rate>\d+) tokens/s"
 _BUDGET = {"training.steps": 240, "training.batch_tokens": 2048, "training.log_every": 20}
-_WARM_STEP, _EARLY_STEP, _LAST_DENSE_STEP, _SPARSE_STEP = 40, 120, 160, 200
+_WARM_STEP, _EARLY_STEP = 40, 120
 
 
 class Logged(NamedTuple):
@@ -58,11 +58,9 @@ def watch(command: Sequence[Any], step_line: str, folder: Path, **variables: str
     return Timed(steps, time.perf_counter() - started)
 
 
-def train_ours(
-    data: PreparedData, folder: Path, preset: str, size: str, changes: dict[str, Any]
-) -> Timed:
+def train_ours(data: PreparedData, folder: Path, changes: dict[str, Any], *options: str) -> Timed:
     command = [sys.executable, "-m", "optimized_transformer", "train", "--out", "run"]
-    command += ["--data", str(data.folder.resolve()), "--preset", preset, "--size", size]
+    command += ["--data", str(data.folder.resolve()), *options]
     command += [f"--set={key}={value}" for key, value in changes.items()]
     return watch(command, _OUR_STEP_LINE, folder)
 
@@ -85,7 +83,8 @@ def compare_training(data: PreparedData, folder: Path) -> Iterator[dict[str, Any
 
     def ours(preset: str, precision: str) -> Timed:
         changes = _BUDGET | {"training.precision": precision}
-        return train_ours(data, folder / f"{preset}-{precision}", preset, "small", changes)
+        own = folder / f"{preset}-{precision}"
+        return train_ours(data, own, changes, f"--preset={preset}", "--size=small")
 
     plain, optimized = ours("transformer", "float32"), ours("optimized", "float32")
 
@@ -110,10 +109,8 @@ def compare_training(data: PreparedData, folder: Path) -> Iterator[dict[str, Any
 
     # A whole run compiles its second phase once in hours, so each phase is timed once warm.
     share = preset_settings("optimized", "small").training.dense_start
-    dense, sparse = (
-        optimized.rate(_WARM_STEP, _LAST_DENSE_STEP),
-        optimized.rate(_SPARSE_STEP, steps),
-    )
+    change = round(share * steps)
+    dense, sparse = optimized.rate(_WARM_STEP, change), optimized.rate(change + 1, steps)
     whole = {"per_second": 1 / (share / dense + (1 - share) / sparse)}
     phases = {"dense_start": dense, "sparse_loss": sparse}
     work = f"training optimized, phases weighted as in a whole run, {where}"

@@ -63,11 +63,18 @@ class Parser(argparse_flags.ArgumentParser):
     def encoding(self) -> None:
         self.add_argument("--encoding", default="utf-8", metavar="NAME", help="of the input files")
 
+    def tokenizer(self) -> None:
+        self.add_argument(
+            "--tokenize",
+            choices=["none", "13a", "intl", "zh", "char"],
+            help="BLEU's tokeniser, if not the language's; none for text that is tokenised",
+        )
+
     def glossary(self) -> None:
         self.path("--glossary", "FILE", "terms and their translations, tab-separated")
 
-    def model(self) -> None:
-        self.path("--model", "RUN", "a run folder", required=True)
+    def model(self, help: str = "a run folder; may be repeated, for an ensemble") -> None:
+        self.path("--model", "RUN", help, required=True, action="append")
         self.modules()
 
     def modules(self) -> None:
@@ -138,19 +145,28 @@ def build_parser() -> Parser:
     prepare = command("prepare", "Clean parallel text, learn BPE and write TFRecords.")
     prepare.add_argument("--corpus", choices=["tatoeba"], help="the built-in corpus")
     prepare.corpus_files()
-    prepare.path("--vocabulary-from", "RUN", "reuse a run's vocabulary, to fine-tune it")
+    prepare.path("--vocabulary-from", "DIR", "reuse the vocabulary of a run or of other data")
     prepare.path("--config", "FILE", "settings, as the [data] table of a TOML file")
     prepare.settings("target_vocabulary=8000")
     prepare.path("--out", "DATA", "the folder to create", required=True)
 
     train = command("train", "Train a model, or go on with an unfinished run.")
-    train.path("--data", "DATA", "a folder from prepare", required=True)
+    train.path(
+        "--data", "DATA", "a folder from prepare; may be repeated", required=True, action="append"
+    )
+    train.add_argument(
+        "--weights",
+        type=float,
+        nargs="+",
+        metavar="N",
+        help="one for each --data; default: by size",
+    )
     train.path("--out", "RUN", "the run folder", required=True)
     train.add_argument(
         "--preset",
         help="optimized (default), transformer, bilstm, sparsemax, rnnsearch, convs2s, rnn or best",
     )
-    train.add_argument("--size", help="tiny, small, base or big; by default chosen by corpus size")
+    train.add_argument("--size", help="tiny, small, base or big; by default fitted to the corpus")
     train.add_argument("--steps", type=int, metavar="N", help="the number of updates")
     train.path("--config", "FILE", "settings, as TOML")
     train.settings("model.dropout=0.2")
@@ -166,6 +182,12 @@ def build_parser() -> Parser:
         "--batch-size", type=int, metavar="N", help="sentences of 64 tokens; default: 32"
     )
     translate.add_argument("--n-best", type=int, default=1, metavar="N", help="results a line")
+    translate.add_argument(
+        "--sample",
+        action="store_true",
+        default=None,
+        help="draw each token at random; --set takes seed, temperature, top_k and top_p",
+    )
     translate.add_argument("--format", choices=["text", "jsonl"], default="text")
     translate.add_argument("--no-split", action="store_true", help="each line is one sentence")
     translate.glossary()
@@ -175,9 +197,8 @@ def build_parser() -> Parser:
     evaluate = command("evaluate", "Score translations with sacreBLEU.")
     evaluate.path("--hypotheses", "FILE", "the translations", required=True)
     evaluate.path("--references", "FILE", "one or more", required=True, action="extend", nargs="+")
-    evaluate.add_argument(
-        "--target-lang", required=True, metavar="CODE", help="picks the tokeniser"
-    )
+    evaluate.add_argument("--target-lang", metavar="CODE", help="picks the tokeniser")
+    evaluate.tokenizer()
     evaluate.path("--baseline", "FILE", "a second system, for a paired bootstrap test")
     evaluate.add_argument("--ter", action="store_true", help="also compute TER, which is slow")
     evaluate.add_argument("--json", action="store_true", help="print one JSON object")
@@ -187,6 +208,9 @@ def build_parser() -> Parser:
     score.model()
     score.path("--source", "FILE", "sentences, one a line", required=True)
     score.path("--target", "FILE", "their translations", required=True)
+    score.add_argument(
+        "--loss", action="store_true", help="print the loss per token instead, which is finite"
+    )
     score.encoding()
 
     attention = command("attention", "Plot the attention over one sentence.")
@@ -195,7 +219,7 @@ def build_parser() -> Parser:
     attention.path("--out", "FILE", "a .png, .svg or .pdf file", required=True)
 
     export = command("export", "Write a SavedModel, text in and text out, or a CTranslate2 model.")
-    export.model()
+    export.model("a run folder")
     export.path("--out", "DIR", "a SavedModel is its next version, from DIR/1", required=True)
     export.add_argument("--format", choices=["savedmodel", "ctranslate2"], default="savedmodel")
     export.add_argument("--int8", action="store_true", help="store the weights in 8 bits")

@@ -9,10 +9,11 @@ from typing import Any
 from optimized_transformer import api
 from optimized_transformer.cli import streams
 from optimized_transformer.cli.arguments import file_options
-from optimized_transformer.config import parse_assignments, updated, without_prefix
+from optimized_transformer.config import parse_assignments, without_prefix
 from optimized_transformer.errors import UserError
-from optimized_transformer.store.runs import Run
+from optimized_transformer.store.runs import Run, open_ensemble
 from optimized_transformer.text.glossary import read_glossary
+from optimized_transformer.text.languages import checked_code
 from optimized_transformer.text.lines import read_aligned
 
 
@@ -31,7 +32,7 @@ def prepare(arguments: Namespace) -> None:
 
 
 def train(arguments: Namespace) -> None:
-    options = _options(arguments, "preset", "size", "steps", "config", "init_from")
+    options = _options(arguments, "weights", "preset", "size", "steps", "config", "init_from")
     if best := api.train(arguments.data, arguments.out, **options).progress().best:
         print(f"Best dev BLEU {best.bleu:.2f}, at step {best.step}, in {arguments.out}")
         if best.step == 0:
@@ -40,20 +41,20 @@ def train(arguments: Namespace) -> None:
             )
 
 
-def _load_translator(folder: Path, **settings: Any) -> Any:
-    Run.open(folder)
+def _load_translator(folders: list[Path], **settings: Any) -> Any:
+    open_ensemble(folders)
 
     from optimized_transformer.translation.translator import Translator
 
-    return Translator.load(folder, **settings)
+    return Translator.load(folders, **settings)
 
 
 def translate(arguments: Namespace) -> None:
     changes = without_prefix(parse_assignments(arguments.set), "decoding.")
-    flags = {"beam_size": arguments.beam_size, "batch_size": arguments.batch_size}
+    flags = {name: getattr(arguments, name) for name in ("beam_size", "batch_size", "sample")}
     changes |= {name: value for name, value in flags.items() if value is not None}
-    run = Run.open(arguments.model)
-    settings = updated(run.info.settings.decoding, changes)
+    run = open_ensemble(arguments.model)[0]
+    settings = run.info.settings.decoding.changed(changes)
     settings.check_n_best(arguments.n_best)
     streams.refuse_overwrite(arguments.input, arguments.output)
     glossary = _glossary(arguments, run)
@@ -65,7 +66,7 @@ def translate(arguments: Namespace) -> None:
         batches = source.batches()
         if (first := next(batches, None)) is None:  # No model is loaded for no text.
             return
-        translator = _load_translator(arguments.model, glossary=glossary, **settings.model_dump())
+        translator = _load_translator(arguments.model, glossary=glossary, **changes)
         options = {"alignments": as_json, "split": not arguments.no_split}
         batches = itertools.chain([first], batches)
         for results in translator.stream_batches(batches, arguments.n_best, **options):
@@ -83,14 +84,22 @@ def _glossary(arguments: Namespace, run: Run) -> dict[str, str]:
 def evaluate(arguments: Namespace) -> None:
     from optimized_transformer.evaluation import scoring
 
+    tokenize = arguments.tokenize
+    if not (tokenize or arguments.target_lang):
+        raise UserError("give --target-lang or --tokenize")
     systems = [arguments.hypotheses, *filter(None, [arguments.baseline])]
     rows = list(read_aligned(*((p, arguments.encoding) for p in systems + arguments.references)))
     columns = [[row[i] for row in rows] for i in range(len(systems + arguments.references))]
     references = columns[len(systems) :]
-    language = scoring.require_language(arguments.target_lang, references[0])
-    scores = scoring.score(columns[0], references, language, arguments.ter)
+    if tokenize:
+        language = checked_code(arguments.target_lang or "und")
+    else:
+        language = scoring.require_language(arguments.target_lang, references[0])
+    scores = scoring.score(columns[0], references, language, arguments.ter, tokenize)
     if arguments.baseline:
-        scores["paired"] = scoring.paired_bootstrap(columns[0], columns[1], references, language)
+        scores["paired"] = scoring.paired_bootstrap(
+            columns[0], columns[1], references, language, tokenize
+        )
     if arguments.json:
         print(json.dumps(scores, indent=2))
         return
@@ -105,7 +114,8 @@ def score(arguments: Namespace) -> None:
     files = ((arguments.source, arguments.encoding), (arguments.target, arguments.encoding))
     pairs = list(read_aligned(*files))
     translator = _load_translator(arguments.model)
-    for value in translator.score([pair[0] for pair in pairs], [pair[1] for pair in pairs]):
+    sources, targets = ([pair[side] for pair in pairs] for side in (0, 1))
+    for value in translator.score(sources, targets, loss=arguments.loss):
         print(f"{value:.4f}")
 
 
@@ -122,9 +132,10 @@ def attention(arguments: Namespace) -> None:
 
 
 def export(arguments: Namespace) -> None:
-    options = _options(arguments, "format", "int8", "ids_only")
-    glossary = _glossary(arguments, Run.open(arguments.model))
-    print(api.export(arguments.model, arguments.out, glossary=glossary, **options))
+    if len(arguments.model) > 1:
+        raise UserError("an export holds one model, so give --model once")
+    run, options = Run.open(arguments.model[0]), _options(arguments, "format", "int8", "ids_only")
+    print(api.export(run, arguments.out, glossary=_glossary(arguments, run), **options))
 
 
 def import_marian(arguments: Namespace) -> None:

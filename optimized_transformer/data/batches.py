@@ -7,6 +7,7 @@ import tensorflow as tf
 
 from optimized_transformer.config import Settings
 from optimized_transformer.data.buckets import assign, choose_buckets
+from optimized_transformer.data.mixture import Mixture
 from optimized_transformer.data.packing import choose_rows, pack
 from optimized_transformer.data.prepared import PreparedData
 
@@ -119,3 +120,24 @@ class BatchStream:
 
         entries = self._shuffled(tf.concat(plan, 0), 2, visit)[skip:]
         return tf.data.Dataset.from_tensor_slices(entries).map(batch)
+
+
+class MixedStream:
+    """Each batch is from one corpus, whose own stream goes on where it was."""
+
+    def __init__(self, mixture: Mixture, settings: Settings):
+        self.mixture = mixture
+        self.streams = [BatchStream(data, settings) for data in mixture.corpora]
+        self.buckets = {bucket for stream in self.streams for bucket in stream.buckets}
+
+    def dataset(self, first: int = 0) -> tf.data.Dataset:
+        taken = self.mixture.batches_from_each
+        datasets = list(map(BatchStream.dataset, self.streams, taken(first), strict=True))
+        if len(datasets) == 1:
+            return datasets[0]
+
+        def corpus_of(number: tf.Tensor) -> tf.Tensor:
+            return tf.argmax(tf.stack(taken(number + 1)) - tf.stack(taken(number)))
+
+        turns = tf.data.Dataset.counter(first).map(corpus_of)
+        return tf.data.Dataset.choose_from_datasets(datasets, turns)

@@ -89,6 +89,10 @@ class PreparedData:
         """The number of pairs by [shard, source length, target length]."""
         return read_arrays(self.folder / "lengths.npz")["counts"]
 
+    def target_tokens(self) -> int:
+        by_length = self.length_counts().sum((0, 1))
+        return int(by_length @ np.arange(len(by_length)))
+
     def read_set(self, name: str) -> tuple[list[str], list[str]]:
         """The sources and references of "dev" or of a test set."""
         source, target = set_paths(self.folder, name)

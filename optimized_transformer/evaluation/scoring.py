@@ -19,9 +19,11 @@ from optimized_transformer.text.languages import (
 _UNSPACED_EXAMPLES = ("ja", "th", "lo", "km", "my", "bo")  # Japanese covers Chinese.
 
 
-def bleu_metric(language: str, lowercase: bool = False) -> BLEU:
+def bleu_metric(language: str, tokenize: str | None = None, lowercase: bool = False) -> BLEU:
+    """`tokenize` names one of sacreBLEU's tokenisers, in place of the language's own."""
     unspaced = "zh" if is_chinese(language) else "char"
-    return BLEU(lowercase, force=True, tokenize="13a" if uses_spaces(language) else unspaced)
+    own = "13a" if uses_spaces(language) else unspaced
+    return BLEU(lowercase, force=True, tokenize=tokenize or own)
 
 
 def require_language(label: str, references: Sequence[str]) -> str:
@@ -34,20 +36,24 @@ def require_language(label: str, references: Sequence[str]) -> str:
     return code
 
 
-def _metrics(language: str, ter: bool) -> dict[str, Any]:
+def _metrics(language: str, ter: bool, tokenize: str | None) -> dict[str, Any]:
     metrics = {
-        "bleu": bleu_metric(language),
-        "bleu_lowercase": bleu_metric(language, lowercase=True),
+        "bleu": bleu_metric(language, tokenize),
+        "bleu_lowercase": bleu_metric(language, tokenize, lowercase=True),
         "chrf": CHRF(),
     }
     if ter:
-        unspaced = not uses_spaces(language)
+        unspaced = tokenize in ("zh", "char") if tokenize else not uses_spaces(language)
         metrics["ter"] = TER(normalized=unspaced, asian_support=unspaced)
     return metrics
 
 
 def score(
-    hypotheses: Sequence[str], references: Sequence[Sequence[str]], language: str, ter: bool = False
+    hypotheses: Sequence[str],
+    references: Sequence[Sequence[str]],
+    language: str,
+    ter: bool = False,
+    tokenize: str | None = None,
 ) -> dict[str, Any]:
     """Each metric by name, "length_ratio" and "signatures". `references` holds whole sets."""
     if not hypotheses:
@@ -55,7 +61,7 @@ def score(
     for reference in references:
         if len(reference) != len(hypotheses):
             raise UserError(f"{len(hypotheses)} hypotheses, but {len(reference)} references")
-    metrics = _metrics(language, ter)
+    metrics = _metrics(language, ter, tokenize)
     results = {name: m.corpus_score(hypotheses, references) for name, m in metrics.items()}
     return {name: result.score for name, result in results.items()} | {
         "length_ratio": results["bleu"].ratio,
@@ -68,12 +74,17 @@ def paired_bootstrap(
     baseline: Sequence[str],
     references: Sequence[Sequence[str]],
     language: str,
+    tokenize: str | None = None,
 ) -> dict[str, Any]:
     """The baseline's BLEU, and the p-value of the difference from 1,000 paired resamples."""
     logging.getLogger("sacrebleu").setLevel(logging.WARNING)
     systems = [("baseline", baseline), ("system", hypotheses)]
     signatures, results = PairedTest(
-        systems, {"BLEU": bleu_metric(language)}, references, test_type="bs", n_samples=1000
+        systems,
+        {"BLEU": bleu_metric(language, tokenize)},
+        references,
+        test_type="bs",
+        n_samples=1000,
     )()
     first, second = results["BLEU"]
     # With no difference at all, sacreBLEU's strict comparison would report its smallest p.

@@ -90,7 +90,7 @@ class IdGraph:
             fitting = size * FULL_BATCH_LENGTH // tf.maximum(lengths[order[start]], SHORTEST)
             end = tf.minimum(start + tf.maximum(fitting, 1), count)
             batch = tf.gather(ids, order[start:end]).to_tensor(self.model.source.pad)
-            beams = search_ids(self.model, batch, self.settings)
+            beams = search_ids([self.model], batch, self.settings)
             is_token = beams.tokens[:, 0] != self.model.target.pad
             parts = (
                 beams.tokens[:, 0][is_token],

@@ -22,7 +22,7 @@ from optimized_transformer.ops.threshold import (
     largest,
     peak_and_threshold,
     slopes_of,
-    top_weights,
+    threshold_by_rows,
     weights_of,
 )
 
@@ -134,4 +134,14 @@ def top_log_probabilities(logits: Tensor, count: int, alpha: float) -> tuple[Ten
         total = ops.maximum(row_sum(ops.exp(logits - peak)), 1e-30)
         return top - peak - ops.log(total), indices
     top, indices = top_k(logits, min(max(count, _SEARCH_CANDIDATES), logits.shape[-1]))
-    return ops.log(top_weights(logits, top, alpha)[:, :count]), indices[:, :count]
+    peak, threshold = threshold_by_rows(logits, top, alpha)
+    return ops.log(weights_of(top - peak - threshold, alpha)[:, :count]), indices[:, :count]
+
+
+def search_probabilities(logits: Tensor, alpha: float) -> Tensor:
+    """`probabilities` of [rows, width] in fewer passes, for a plain graph."""
+    if alpha == 1:
+        return ops.softmax(logits)
+    top, _ = top_k(logits, min(_SEARCH_CANDIDATES, logits.shape[-1]))
+    peak, threshold = threshold_by_rows(logits, top, alpha)
+    return weights_of(logits - (peak + threshold), alpha)

@@ -31,13 +31,13 @@ def peak_and_threshold(logits: Tensor, top: Tensor | None, alpha: float) -> tupl
     return peak, _newton(logits, peak, bound, alpha, ops.any(goes_on))
 
 
-def top_weights(logits: Tensor, top: Tensor, alpha: float) -> Tensor:
-    """The probabilities of `top`, the largest of [rows, width]. Not for XLA: shapes vary."""
+def threshold_by_rows(logits: Tensor, top: Tensor, alpha: float) -> tuple[Tensor, Tensor]:
+    """As `peak_and_threshold`, but reads only the rows that `top` does not settle. Not for XLA."""
     peak, bound, goes_on = _bound_by(top, alpha)
     (rows,) = ops.nonzero(goes_on[:, 0])
     whole, own_peak, start = (take_rows(tensor, rows) for tensor in (logits, peak, bound))
     exact = _newton(whole, own_peak, start, alpha, ops.any(goes_on))
-    return weights_of(top - peak - ops.scatter_update(bound, rows[:, None], exact), alpha)
+    return peak, ops.scatter_update(bound, rows[:, None], exact)
 
 
 def _bound_by(top: Tensor, alpha: float) -> tuple[Tensor, Tensor, Tensor]:

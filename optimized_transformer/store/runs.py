@@ -3,6 +3,7 @@
 import dataclasses
 import os
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -41,6 +42,8 @@ class Validation(pydantic.BaseModel):
     target_tokens: int
     bleu: float
     chrf: float
+    bleu_by_corpus: dict[str, float] = {}
+    """Where a run has several."""
 
 
 class Progress(Record):
@@ -112,3 +115,23 @@ class Run:
     def progress(self) -> Progress:
         """As of the last checkpoint."""
         return Progress.read(self.progress_path) if self.progress_path.exists() else Progress()
+
+
+Folders = os.PathLike[str] | str | Sequence[os.PathLike[str] | str]
+
+
+def listed(folders: Folders) -> list[Path]:
+    """One folder, or a list of at least one."""
+    if isinstance(folders, os.PathLike | str):
+        return [Path(folders)]
+    if not folders:
+        raise UserError("the list of folders is empty")
+    return list(map(Path, folders))
+
+
+def open_ensemble(folders: Folders) -> list[Run]:
+    """Runs that can translate together."""
+    first, *others = runs = list(map(Run.open, listed(folders)))
+    for run in others:
+        first.languages.require_same_vocabulary(run.languages, first.folder, run.folder)
+    return runs

@@ -34,7 +34,7 @@ class BestWeights:
             logger.warning("The best weights will be replaced: %s", error)
             return
         result = self._score(weights)
-        scores = {"bleu": result.bleu, "chrf": result.chrf}
+        scores = result.model_dump(include={"bleu", "chrf", "bleu_by_corpus"})
         self.progress.best = (recorded or result).model_copy(update=scores)
         self.progress.best_signature = self.last_scores["signatures"]["bleu"]
 
@@ -59,4 +59,5 @@ class BestWeights:
     def _score(self, weights: Weights) -> Validation:
         scores = self.last_scores = self.validator.score(weights)
         when = self.progress.model_dump(include={"step", "seconds", "target_tokens"})
-        return Validation(**when, bleu=scores["bleu"], chrf=scores["chrf"])
+        each = {name: own["bleu"] for name, own in scores["by_corpus"].items()}
+        return Validation(**when, bleu=scores["bleu"], chrf=scores["chrf"], bleu_by_corpus=each)

@@ -11,10 +11,11 @@ import tensorflow as tf
 from filelock import FileLock, Timeout
 
 from optimized_transformer.config import Settings
-from optimized_transformer.data.batches import BatchStream
-from optimized_transformer.data.prepared import PreparedData
+from optimized_transformer.data.batches import MixedStream
+from optimized_transformer.data.mixture import Mixture
 from optimized_transformer.errors import Interrupted, UserError
 from optimized_transformer.models import build_model
+from optimized_transformer.store.language_pair import LanguagePair
 from optimized_transformer.store.runs import Progress, Run
 from optimized_transformer.training.best import BestWeights
 from optimized_transformer.training.board import Board
@@ -45,7 +46,7 @@ Callbacks = Sequence[keras.callbacks.Callback]
 
 
 def fit_run(
-    data: PreparedData,
+    data: Mixture,
     out: Path,
     settings: Settings,
     parent: Run | None = None,
@@ -60,7 +61,7 @@ def fit_run(
     cluster = Cluster(strategy)
     with _locked(out) if cluster.is_chief else contextlib.nullcontext():
         run = plan_run(data, out, settings, parent)
-        trainer = build_trainer(data, run.info.settings, cluster)
+        trainer = build_trainer(data.languages, run.info.settings, cluster)
         checkpoints = Checkpoints(run, trainer)
         progress = run.progress()
         if not is_finished(settings.training, progress):
@@ -82,9 +83,9 @@ def fit_run(
     return run
 
 
-def build_trainer(data: PreparedData, settings: Settings, cluster: Cluster) -> Trainer:
+def build_trainer(languages: LanguagePair, settings: Settings, cluster: Cluster) -> Trainer:
     keras.utils.set_random_seed(settings.training.seed)
-    symbols = data.languages.source.symbols, data.languages.target.symbols
+    symbols = languages.source.symbols, languages.target.symbols
     precision = cluster.precision(settings.training.precision)
     policy = "float32" if precision == "bfloat16_products" else precision
     with cluster.strategy.scope():
@@ -94,14 +95,14 @@ def build_trainer(data: PreparedData, settings: Settings, cluster: Cluster) -> T
 
 def _fit(
     trainer: Trainer,
-    data: PreparedData,
+    data: Mixture,
     state: RunState,
     checkpoints: Checkpoints,
     users: Callbacks,
 ) -> None:
     run, progress, cluster = state
     training = run.info.settings.training
-    stream = BatchStream(data, run.info.settings)
+    stream = MixedStream(data, run.info.settings)
     _announce(trainer, state, len(stream.buckets))
     first_batch = progress.step * trainer.batches_per_step
     batches = trainer.grouped(stream.dataset(first_batch), first_batch)

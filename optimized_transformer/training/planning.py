@@ -2,13 +2,13 @@
 
 from pathlib import Path
 
-from optimized_transformer.config import Settings, differences, updated
-from optimized_transformer.data.prepared import PreparedData
+from optimized_transformer.config import Settings, differences
+from optimized_transformer.data.mixture import Mixture
 from optimized_transformer.errors import UserError
 from optimized_transformer.store.runs import Run, RunInfo
 from optimized_transformer.training.schedule import dense_start_end, is_finished
 
-_MAY_CHANGE_ON_RESUME = (
+MAY_CHANGE_ON_RESUME = (
     "decoding.",
     "training.steps",
     "training.max_minutes",
@@ -25,13 +25,13 @@ _MAY_CHANGE_ON_FINE_TUNING = ("dropout", "attention_dropout")
 _WRITTEN_BEFORE_RUN_JSON = {"source.model", "target.model", "vocabulary.json"}
 
 
-def plan_run(data: PreparedData, out: Path, settings: Settings, parent: Run | None) -> Run:
+def plan_run(data: Mixture, out: Path, settings: Settings, parent: Run | None) -> Run:
     """The run that `out` will hold, or an error that names what stands in the way."""
-    origin = data.manifest.corpus
+    origin, first = data.origin, data.corpora[0].folder
     if parent:
         if out.resolve() == parent.folder.resolve():
             raise UserError("--out must differ from --init-from, which is left untouched")
-        parent.languages.require_same_vocabulary(data.languages, parent.folder, data.folder)
+        parent.languages.require_same_vocabulary(data.languages, parent.folder, first)
         changes = differences(parent.info.settings.model.flat(), settings.model.flat())
         if fixed := [c for c in changes if not c.startswith(_MAY_CHANGE_ON_FINE_TUNING)]:
             raise UserError(f"the model must stay that of {parent.folder}: {'; '.join(fixed)}")
@@ -42,13 +42,11 @@ def plan_run(data: PreparedData, out: Path, settings: Settings, parent: Run | No
     info = RunInfo(
         settings=settings,
         origin=origin,
-        data_fingerprint=data.manifest.fingerprint,
+        data_fingerprint=data.fingerprint,
         fine_tuned=bool(parent),
     )
     if Run.exists(out):
         stored = Run.open(out)
-        if not stored.info.settings.training.pack:  # As all runs of 0.1.0: its batches go on.
-            info.settings = updated(settings, {"training.pack": False})
         _check_resume(stored, info, data)
         info.origin, info.fine_tuned = stored.info.origin, stored.info.fine_tuned
         info.dense_start_end = dense_start_end(stored.info, stored.progress())
@@ -59,12 +57,14 @@ def plan_run(data: PreparedData, out: Path, settings: Settings, parent: Run | No
     return Run(out, info, data.languages)
 
 
-def _check_resume(stored: Run, wanted: RunInfo, data: PreparedData) -> None:
-    stored.languages.require_same_vocabulary(data.languages, stored.folder, data.folder)
+def _check_resume(stored: Run, wanted: RunInfo, data: Mixture) -> None:
+    first, *others = (corpus.folder for corpus in data.corpora)
+    stored.languages.require_same_vocabulary(data.languages, stored.folder, first)
     changes = differences(stored.info.settings.flat(), wanted.settings.flat())
-    problems = [change for change in changes if not change.startswith(_MAY_CHANGE_ON_RESUME)]
+    problems = [change for change in changes if not change.startswith(MAY_CHANGE_ON_RESUME)]
     if stored.info.data_fingerprint != wanted.data_fingerprint:
-        problems.append(f"{data.folder} is not the data that it was trained on")
+        given = "this mixture of corpora and weights" if others else first
+        problems.append(f"{given} is not the data that it was trained on")
     if problems:
         raise UserError(
             f"cannot resume {stored.folder}: {'; '.join(problems)}. Choose another --out"

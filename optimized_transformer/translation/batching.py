@@ -10,13 +10,14 @@ import tensorflow as tf
 
 from optimized_transformer.config import DecodingSettings
 from optimized_transformer.cores import MAX_WORKERS, core_count
-from optimized_transformer.models import TranslationModel
 from optimized_transformer.ops.products import Products, using_products
-from optimized_transformer.translation.ids import force_ids, search_ids
+from optimized_transformer.translation.ids import Models, force_ids, loss_ids, search_ids
 from optimized_transformer.translation.int8 import int8_products
 
-Ids = Sequence[int]
+Rows = Sequence[Sequence[int]]
 IDS_SPEC = tf.TensorSpec([None, None], tf.int32)
+_SEED_SPEC = tf.TensorSpec([], tf.int32)
+_OUTSIDE_THE_GRAPH = {"batch_size": 1, "text_rules": True, "seed": 0}
 
 FULL_BATCH_LENGTH = 64  # `batch_size` counts sentences of this length, which bounds memory.
 SHORTEST = 8  # A shorter sentence still costs a row of logits for each beam.
@@ -25,11 +26,6 @@ SHORTEST = 8  # A shorter sentence still costs a row of logits for each beam.
 class Found(NamedTuple):
     ids: list[int]  # With the end symbol, unless the search was cut off at its limit.
     score: float
-
-
-class Forced(NamedTuple):
-    log_probability: float
-    attention: np.ndarray | None  # [target tokens, source tokens]
 
 
 def plan_batches(lengths: Sequence[int], batch_size: int, workers: int) -> Iterator[list[int]]:
@@ -43,7 +39,7 @@ def plan_batches(lengths: Sequence[int], batch_size: int, workers: int) -> Itera
         start += rows
 
 
-def pad(sequences: Sequence[Ids], value: int) -> tf.Tensor:
+def pad(sequences: Rows, value: int) -> tf.Tensor:
     batch = np.full((len(sequences), max(map(len, sequences))), value, np.int32)
     for row, ids in zip(batch, sequences, strict=True):
         row[: len(ids)] = ids
@@ -53,27 +49,34 @@ def pad(sequences: Sequence[Ids], value: int) -> tf.Tensor:
 class Engine:
     """Takes lists of ids, in any number and order."""
 
-    def __init__(self, model: TranslationModel):
-        self.model = model
+    def __init__(self, models: Models):
+        self.models = models
         self._searches: dict[tuple[DecodingSettings, int], Any] = {}
 
     @functools.cached_property
     def _force(self) -> Any:
-        return _traced(lambda source, target: force_ids(self.model, source, target), 2)
+        return _traced(lambda source, target: force_ids(self.models, source, target), IDS_SPEC)
+
+    @functools.cached_property
+    def _loss(self) -> Any:
+        return _traced(lambda source, target: loss_ids(self.models, source, target), IDS_SPEC)
 
     @functools.cached_property
     def _int8(self) -> Products:
-        return int8_products(self.model)
+        return {key: use for model in self.models for key, use in int8_products(model).items()}
 
     def search_function(self, settings: DecodingSettings, n_best: int) -> Any:
-        key = (settings.model_copy(update={"batch_size": 1, "text_rules": True}), n_best)
+        """A function of ids and the seed."""
+        key = (settings.model_copy(update=_OUTSIDE_THE_GRAPH), n_best)
         if key not in self._searches:
             with using_products(self._int8 if settings.precision == "int8" else {}):
-                self._searches[key] = _traced(lambda ids: search_ids(self.model, ids, *key), 1)
+                self._searches[key] = _traced(
+                    lambda ids, seed: search_ids(self.models, ids, *key, seed), _SEED_SPEC
+                )
         return self._searches[key]
 
     def search(
-        self, sources: Sequence[Ids], settings: DecodingSettings, n_best: int = 1
+        self, sources: Rows, settings: DecodingSettings, n_best: int = 1
     ) -> list[list[Found]]:
         """Up to `n_best` results for each source, best first. The first is the same for any."""
         if n_best == 1 or not settings.prune:
@@ -85,13 +88,12 @@ class Engine:
             for best, others in zip(self._search(sources, settings, 1), exact, strict=True)
         ]
 
-    def _search(
-        self, sources: Sequence[Ids], settings: DecodingSettings, n_best: int
-    ) -> list[list[Found]]:
-        search, blank = self.search_function(settings, n_best), self.model.target.pad
+    def _search(self, sources: Rows, settings: DecodingSettings, n_best: int) -> list[list[Found]]:
+        search, blank = self.search_function(settings, n_best), self.models[0].target.pad
 
         def search_batch(indices: list[int]) -> list[list[Found]]:
-            beams = search(pad([sources[i] for i in indices], self.model.source.pad))
+            batch = pad([sources[i] for i in indices], self.models[0].source.pad)
+            beams = search(batch, tf.constant(settings.seed))
             return [
                 [
                     Found([token for token in ids if token != blank], score)
@@ -103,24 +105,33 @@ class Engine:
 
         return _in_batches(search_batch, [len(ids) for ids in sources], settings.batch_size)
 
-    def force(
-        self, sources: Sequence[Ids], targets: Sequence[Ids], batch_size: int
-    ) -> list[Forced]:
+    def attention(self, sources: Rows, targets: Rows, batch_size: int) -> list[np.ndarray]:
+        """For each pair, [target tokens, source tokens]."""
         force = self._force
+        padded = self._read(lambda *batch: force(*batch)[1], sources, targets, batch_size)
+        triples = zip(padded, sources, targets, strict=True)
+        return [weights[: len(target), : len(source)] for weights, source, target in triples]
 
-        def force_batch(indices: list[int]) -> list[Forced]:
-            totals, attention = force(
-                pad([sources[i] for i in indices], self.model.source.pad),
-                pad([targets[i] for i in indices], self.model.target.pad),
-            )
-            maps, results = None if attention is None else attention.numpy(), []
-            for row, (index, total) in enumerate(zip(indices, totals.numpy(), strict=True)):
-                real = (row, slice(len(targets[index])), slice(len(sources[index])))
-                results.append(Forced(float(total), None if maps is None else maps[real].copy()))
-            return results
+    def log_probabilities(self, sources: Rows, targets: Rows, batch_size: int) -> list[float]:
+        force = self._force
+        totals = self._read(lambda *batch: force(*batch)[0], sources, targets, batch_size)
+        return list(map(float, totals))
+
+    def losses(self, sources: Rows, targets: Rows, batch_size: int) -> list[float]:
+        return list(map(float, self._read(self._loss, sources, targets, batch_size)))
+
+    def _read(
+        self, function: Callable[..., tf.Tensor], sources: Rows, targets: Rows, batch_size: int
+    ) -> list[np.ndarray]:
+        """Each pair's row of `function`, which takes a batch of both sides."""
+
+        def read_batch(indices: list[int]) -> list[np.ndarray]:
+            source = pad([sources[i] for i in indices], self.models[0].source.pad)
+            target = pad([targets[i] for i in indices], self.models[0].target.pad)
+            return list(function(source, target).numpy())
 
         lengths = [max(map(len, pair)) for pair in zip(sources, targets, strict=True)]
-        return _in_batches(force_batch, lengths, batch_size)
+        return _in_batches(read_batch, lengths, batch_size)
 
 
 def _ranks_below(found: Found, better: list[Found]) -> bool:
@@ -138,5 +149,5 @@ def _in_batches(work: Callable[[list[int]], list], lengths: Sequence[int], size:
     return [results[index] for index in range(len(lengths))]
 
 
-def _traced(function: Callable[..., Any], inputs: int) -> Any:
-    return tf.function(function, autograph=False).get_concrete_function(*[IDS_SPEC] * inputs)
+def _traced(function: Callable[[tf.Tensor, tf.Tensor], Any], second: tf.TensorSpec) -> Any:
+    return tf.function(function, autograph=False).get_concrete_function(IDS_SPEC, second)

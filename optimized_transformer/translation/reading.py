@@ -1,7 +1,7 @@
 """Gives texts to a model as they are, dividing those that are too long for it."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from optimized_transformer.config import DecodingSettings
 from optimized_transformer.errors import UserError
@@ -12,6 +12,8 @@ from optimized_transformer.text.languages import uses_spaces
 from optimized_transformer.text.lines import trim
 from optimized_transformer.translation.batching import Engine, Found
 from optimized_transformer.translation.results import Hypothesis, Translation, join
+
+_SEED_STRIDE = 1_000_003  # Keeps the later samples of one seed from being those of the next.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,6 +39,13 @@ class Reader:
         results |= {text: self._joined(text, places, results) for text, places in long.items()}
         return [results.get(text) or join(text, [], [""], 1) for text in texts]
 
+    def draws(self) -> Iterator[Reader]:
+        """A reader for each of `n_best` samples. Only the first is aligned."""
+        for number in range(self.n_best):
+            seed = (self.decoding.seed + number * _SEED_STRIDE) % 2**31
+            decoding = self.decoding.model_copy(update={"seed": seed})
+            yield Reader(self.engine, self.languages, decoding, 1, self.alignments and not number)
+
     def _encode(self, texts: Sequence[str]) -> dict[str, list[int]]:
         filled = [text for text in dict.fromkeys(texts) if trim(text)]
         return dict(zip(filled, self.languages.source.encode(filled), strict=True))
@@ -59,10 +68,9 @@ class Reader:
 
     def _links(self, sources: dict[str, list[int]], targets: list[list[int]]) -> list[list[Link]]:
         source, target = self.languages.source, self.languages.target
-        forced = self.engine.force(list(sources.values()), targets, self.decoding.batch_size)
+        maps = self.engine.attention(list(sources.values()), targets, self.decoding.batch_size)
         links = []
-        for text, ids, (_, attention) in zip(sources, targets, forced, strict=True):
-            assert attention is not None
+        for text, ids, attention in zip(sources, targets, maps, strict=True):
             spans, ends = source.encoded_spans(text), target.decoded_ends(ids)
             links.append(link_words(text, spans, target.decode(ids), ends, attention))
         return links

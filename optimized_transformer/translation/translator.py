@@ -1,22 +1,22 @@
 """Translates lines of real text with a trained run."""
 
 import dataclasses
-import os
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from optimized_transformer.config import MAX_TOKENS, DecodingSettings, updated
+from optimized_transformer.config import MAX_TOKENS, DecodingSettings
 from optimized_transformer.errors import UserError
 from optimized_transformer.models import TranslationModel
 from optimized_transformer.store.language_pair import Glossary, LanguagePair
-from optimized_transformer.store.runs import Run
+from optimized_transformer.store.runs import Folders, open_ensemble
 from optimized_transformer.text.code_blocks import CodeBlocks
 from optimized_transformer.text.layout import Layout, as_it_stands, lay_out
 from optimized_transformer.text.lines import check_line, chunks, trim
 from optimized_transformer.text.rulebook import Rulebook
 from optimized_transformer.translation.batching import Engine
+from optimized_transformer.translation.ids import Models
 from optimized_transformer.translation.loading import load_model
 from optimized_transformer.translation.reading import Reader, require_any
 from optimized_transformer.translation.results import Translation, join
@@ -37,23 +37,30 @@ class Translator:
 
     def __init__(
         self,
-        model: TranslationModel,
+        models: Models,
         languages: LanguagePair,
         settings: DecodingSettings,
         glossary: Glossary = None,
     ):
-        self.model, self.languages, self.settings = model, languages, settings
-        self.engine = Engine(model)
+        self.languages, self.settings = languages, settings
+        self.engine = Engine(models)
+        self.has_attention = any(model.has_attention for model in models)
         self.rules = languages.rules(glossary)
 
     @classmethod
-    def load(
-        cls, folder: os.PathLike[str] | str, *, glossary: Glossary = None, **settings: Any
-    ) -> Self:
-        """`glossary` maps source terms to their translations, or is a file that does."""
-        run = Run.open(folder)
-        decoding = updated(run.info.settings.decoding, settings)
-        return cls(load_model(run), run.languages, decoding, glossary)
+    def load(cls, folder: Folders, *, glossary: Glossary = None, **settings: Any) -> Self:
+        """Loads a run or, from a list of runs, an ensemble with the first one's settings.
+
+        `glossary` maps source terms to their translations, or is a file that does.
+        """
+        runs = open_ensemble(folder)
+        decoding = runs[0].info.settings.decoding.changed(settings)
+        return cls(list(map(load_model, runs)), runs[0].languages, decoding, glossary)
+
+    @property
+    def model(self) -> TranslationModel:
+        """The Keras model; of an ensemble, the first."""
+        return self.engine.models[0]
 
     def translate(self, lines: Iterable[str], *, split: bool = True, **settings: Any) -> list[str]:
         """One line out for each line in. `split=False` takes each line as one sentence."""
@@ -83,38 +90,36 @@ class Translator:
         **settings: Any,
     ) -> Iterator[list[Translation]]:
         """Translates one document, and answers each batch of its lines before it asks for more."""
-        decoding = updated(self.settings, settings)
+        decoding = self.settings.changed(settings)
         decoding.check_n_best(n_best)
         rules = self.rules if glossary is None else self.languages.rules(glossary)
         decoding.check_glossary(rules.glossary)
-        alignments = alignments and self.model.has_attention
+        alignments = alignments and self.has_attention
         reader = Reader(self.engine, self.languages, decoding, n_best, alignments)
         blocks = CodeBlocks() if split else None
         first_number = 1
         for batch in batches:
             lines = list(_checked(batch, first_number))
             first_number += len(lines)
-            if decoding.text_rules:
-                layouts = [_lay_out(line, rules, blocks) for line in lines]
-                sentences = [one for layout in layouts for one in layout.sentences]
-                translated = iter(translate_sentences(sentences, reader, rules))
+            layouts = [
+                _lay_out(line, rules, blocks) if decoding.text_rules else as_it_stands(line)
+                for line in lines
+            ]
+            if decoding.sample:
+                draws = (_translate_lines(lines, layouts, one, rules) for one in reader.draws())
+                yield list(map(_gathered, zip(*draws, strict=True)))
             else:
-                layouts = [as_it_stands(line) for line in lines]
-                texts = [one.text for layout in layouts for one in layout.sentences]
-                translated = iter(reader.translate(texts))
-            results = []
-            for line, layout in zip(lines, layouts, strict=True):
-                parts = [(sentence.start, next(translated)) for sentence in layout.sentences]
-                result = join(line, parts, layout.kept, n_best)
-                results.append(
-                    result if alignments else dataclasses.replace(result, alignment=None)
-                )
-            yield results
+                yield _translate_lines(lines, layouts, reader, rules)
         if blocks:
             blocks.finish()
 
-    def score(self, sources: Sequence[str], targets: Sequence[str]) -> list[float]:
-        """The log-probability of each target; minus infinity where a sparse model rules it out."""
+    def score(
+        self, sources: Sequence[str], targets: Sequence[str], *, loss: bool = False
+    ) -> list[float]:
+        """The log-probability of each target; minus infinity where a sparse model rules it out.
+
+        With `loss`, its Fenchel-Young loss per token, which is finite, and lower for a better pair.
+        """
         if len(sources) != len(targets):
             raise UserError(f"{len(sources)} sources, but {len(targets)} targets")
         source_ids = self.languages.source.encode(list(_checked(sources)))
@@ -122,12 +127,12 @@ class Translator:
         for number, pair in enumerate(zip(source_ids, target_ids, strict=True), 1):
             if max(map(len, pair)) > MAX_TOKENS:
                 raise UserError(f"pair {number} is longer than the limit of {MAX_TOKENS} tokens")
-        forced = self.engine.force(source_ids, target_ids, self.settings.batch_size)
-        return [result.log_probability for result in forced]
+        measure = self.engine.losses if loss else self.engine.log_probabilities
+        return measure(source_ids, target_ids, self.settings.batch_size)
 
     def attention(self, sentences: Sequence[str], **settings: Any) -> list[AttentionMap]:
         """Translates each sentence, and returns the last attention over it, averaged over heads."""
-        decoding = updated(self.settings, settings)
+        decoding = self.settings.changed(settings)
         source, target = self.languages.source, self.languages.target
         sources = source.encode(list(_checked(sentences)))
         if (
@@ -135,14 +140,36 @@ class Translator:
             or max(map(len, sources), default=0) > decoding.max_source_length
         ):
             raise UserError(f"a sentence must have 1 to {decoding.max_source_length} tokens")
-        if not self.model.has_attention:
+        if not self.has_attention:
             raise UserError("this model has no attention")
         targets = [require_any(found)[0].ids for found in self.engine.search(sources, decoding)]
-        forced = self.engine.force(sources, targets, decoding.batch_size)
+        maps = self.engine.attention(sources, targets, decoding.batch_size)
         return [
-            AttentionMap(source.pieces(read), target.pieces(written), np.asarray(result.attention))
-            for read, written, result in zip(sources, targets, forced, strict=True)
+            AttentionMap(source.pieces(read), target.pieces(written), weights)
+            for read, written, weights in zip(sources, targets, maps, strict=True)
         ]
+
+
+def _translate_lines(
+    lines: list[str], layouts: list[Layout], reader: Reader, rules: Rulebook
+) -> list[Translation]:
+    sentences = [one for layout in layouts for one in layout.sentences]
+    if reader.decoding.text_rules:
+        translated = iter(translate_sentences(sentences, reader, rules))
+    else:
+        translated = iter(reader.translate([one.text for one in sentences]))
+    results = []
+    for line, layout in zip(lines, layouts, strict=True):
+        parts = [(sentence.start, next(translated)) for sentence in layout.sentences]
+        result = join(line, parts, layout.kept, reader.n_best)
+        results.append(result if reader.alignments else dataclasses.replace(result, alignment=None))
+    return results
+
+
+def _gathered(draws: Sequence[Translation]) -> Translation:
+    """The samples of one line, in the order drawn, with the flags of them all."""
+    flags = sorted({flag for one in draws for flag in one.flags})
+    return dataclasses.replace(draws[0], n_best=[one.n_best[0] for one in draws], flags=flags)
 
 
 def _lay_out(line: str, rules: Rulebook, blocks: CodeBlocks | None) -> Layout:

@@ -114,9 +114,9 @@ def test_padding_changes_neither_loss_nor_gradient(model):
 def test_cached_search_agrees_with_teacher_forcing(model):
     """Beams are reordered at every step, so this also holds `reorder` and the caches."""
     settings = DecodingSettings(beam_size=3, prune=0, max_output_ratio=0.5, max_output_extra=4)
-    beams = compiled(lambda ids: search_ids(model, ids, settings, 3), "graph")(SOURCE)
+    beams = compiled(lambda ids: search_ids([model], ids, settings, 3), "graph")(SOURCE)
     tokens = ops.convert_to_numpy(beams.tokens).reshape(6, -1)
-    totals, _ = force_ids(model, np.repeat(SOURCE, 3, axis=0), tokens)
+    totals, _ = force_ids([model], np.repeat(SOURCE, 3, axis=0), tokens)
     expected = numpy(totals / length_penalty((tokens != 0).sum(1), 1.0))
     assert np.isfinite(expected).all()
     assert_allclose(numpy(beams.scores).ravel(), expected, atol=1e-4)
@@ -131,7 +131,7 @@ def test_a_one_hot_model_gives_one_bounded_result_without_special_symbols(preset
     @lambda function: compiled(function, "graph")
     def search(bias):
         with keras.StatelessScope([(model.output_bias, bias)]):
-            return search_ids(model, SOURCE, settings, 5)
+            return search_ids([model], SOURCE, settings, 5)
 
     def rigged(favourites):
         bias = np.zeros(11, "float32")

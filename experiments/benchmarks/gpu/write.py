@@ -29,7 +29,8 @@ class Writer:
 
         self.folder, self.system = folder, system
         self.on_gpu, self.on_cpu = (
-            build_trainer(data, settings, Cluster(target=target)) for target in ("gpu", "cpu")
+            build_trainer(data.languages, settings, Cluster(target=target))
+            for target in ("gpu", "cpu")
         )
         self.scale = np.float32(1 / settings.training.batch_tokens)
         self.specs = [_spec(variable.numpy()) for variable in _state(self.on_gpu)]

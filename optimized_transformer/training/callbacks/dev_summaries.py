@@ -5,6 +5,7 @@ from typing import Any
 from optimized_transformer.training.best import BestWeights
 from optimized_transformer.training.board import Board
 from optimized_transformer.training.callbacks.base import RunCallback, RunState
+from optimized_transformer.training.validation import METRICS
 
 
 class DevSummaries(RunCallback):
@@ -24,9 +25,9 @@ class DevSummaries(RunCallback):
             return
         self._written = len(self.progress.validations)
         step, scores, validator = self.progress.step, self.best.last_scores, self.best.validator
-        self.board.samples(step, validator.samples())
+        self.board.samples(step, validator.samples)
         for number, attention in enumerate(validator.attention_maps()):
             self.board.attention(step, number, attention)
-        self.board.scalars(
-            step, "dev", {name: scores[name] for name in ("bleu", "chrf", "length_ratio")}
-        )
+        by_corpus = {f"dev/{name}": own for name, own in scores["by_corpus"].items()}
+        for group, own in ({"dev": scores} | by_corpus).items():
+            self.board.scalars(step, group, {name: own[name] for name in METRICS})

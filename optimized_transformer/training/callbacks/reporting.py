@@ -13,6 +13,8 @@ from optimized_transformer.training.totals import NO_TOTALS, Totals
 
 logger = logging.getLogger(__name__)
 
+_PACE_STEPS = 10
+
 
 class Reporting(RunCallback):
     """A terminal or notebook gets a bar, and a log file gets a line for each report."""
@@ -22,6 +24,7 @@ class Reporting(RunCallback):
         self.board = board
         self.bar = progress_bar(None, self.settings.steps, "steps", initial=self.progress.step)
         self._totals, self._step_times = NO_TOTALS, list[float]()
+        self._forecast_step = self.progress.step + _PACE_STEPS
 
     def note(self, step: int, totals: Totals) -> None:
         self._totals = self._totals.plus(totals)
@@ -32,9 +35,16 @@ class Reporting(RunCallback):
     def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
         self._step_times.append(time.monotonic() - self._started)
         self.bar.update()
+        if self.progress.step == self._forecast_step:
+            self._forecast()
         if self.is_due(self.settings.log_every) and self._totals.updates:
             self._report()
             self._totals, self._step_times = NO_TOTALS, []
+
+    def _forecast(self) -> None:
+        if self.cluster.target == "cpu":  # A GPU's pace shows only in a report, which waits for it.
+            left = self._time_left()
+            logger.info("%s steps: about %s to go, at this pace.", f"{self.settings.steps:,}", left)
 
     def _report(self) -> None:
         values = self._totals.means()

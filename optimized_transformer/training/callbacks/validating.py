@@ -46,5 +46,7 @@ class Validating(RunCallback):
     def _validate(self, best: BestWeights) -> Validation:
         result = best.offer(self.present_weights())
         self.progress.validations.append(result)
-        logger.info("step %d  dev BLEU %.2f  chrF %.2f", result.step, result.bleu, result.chrf)
+        line = f"step {result.step}  dev BLEU {result.bleu:.2f}  chrF {result.chrf:.2f}"
+        each = (f"  {name}: BLEU {bleu:.2f}" for name, bleu in result.bleu_by_corpus.items())
+        logger.info("%s%s", line, "".join(each))
         return result
