@@ -60,7 +60,7 @@ def _choose(weights: Tensor, keys: Tensor) -> Tensor:
     """
     width = weights.shape[1]
     count = -(-width // _BLOCK)
-    bits = scramble(scramble(keys)[:, None] + scramble(tf.range(count + _BLOCK)))
+    bits = scramble(keys[:, None] + scramble(tf.range(count + _BLOCK)))
     uniform = (tf.cast(bits // 2**9, tf.float32) + (2**22 + 0.5)) * 2**-23  # Never 0 or 1.
     waits = -tf.math.log(uniform)
     padded = tf.pad(weights, ((0, 0), (0, -width % _BLOCK))) if width % _BLOCK else weights
