@@ -1,3 +1,5 @@
+import dataclasses
+
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -55,9 +57,13 @@ def test_a_model_with_itself_is_that_model(run, translator):
     assert printed.splitlines() == translator.translate(SOURCES)
 
 
-def test_runs_that_cannot_go_together_are_refused_by_name(run, refused, tmp_path):
+def test_runs_that_cannot_go_together_are_refused_by_name(run, run_copy, refused, tmp_path):
     error = refused("translate", "--model", run.folder, "--model", OLD_RUN)
     assert "vocabulary" in error and str(OLD_RUN) in error and str(run.folder) in error
+    dataclasses.replace(run.languages, source_language="en", target_language="zh").save(run_copy)
+    assert f"{run_copy} is en to zh" in refused(
+        "translate", "--model", run.folder, "--model", run_copy
+    )
     twice = ["--model", run.folder] * 2
     assert "one model" in refused("export", *twice, "--out", tmp_path / "export")
 

@@ -129,6 +129,7 @@ def test_the_example_gets_a_row_in_the_report(tmp_path):
     ]
     command += toys.set_flags(toys.SMALL | {"training.steps": 200})
     subprocess.run(command, cwd=toys.ROOT, check=True)
-    with (tmp_path / "experiments/results/custom/figure1.csv").open(encoding="utf-8") as file:
+    with (tmp_path / "runs/reports/custom/figure1.csv").open(encoding="utf-8") as file:
         baseline, learned = csv.DictReader(file)
-    assert learned["system"] == "learned" and float(learned["measured b"]) > 0 and learned["p"]
+    assert learned["system"] == "learned" and float(learned["measured b"]) > 0
+    assert learned["measured gain"]

@@ -5,6 +5,7 @@ import pytest
 import tensorflow as tf
 import toys
 
+from optimized_transformer import export
 from optimized_transformer.config import DecodingSettings
 from optimized_transformer.errors import UserError
 from optimized_transformer.translation.sampling import draw
@@ -65,6 +66,15 @@ def test_n_best_gives_that_many_samples(translator):
 def test_a_setting_without_effect_is_refused(translator, settings):
     with pytest.raises(UserError, match=f"{list(settings)[-1]} has no effect"):
         translator.translate(["一。"], **settings)
+
+
+def test_an_export_draws_what_python_draws(run, translator, tmp_path):
+    import tensorflow_text  # noqa: F401
+
+    settings = {"sample": True, "top_p": 0.9, "seed": 3}
+    model = tf.saved_model.load(export(run, tmp_path, settings=settings, verbose=False))
+    texts = model.signatures["serving_default"](text=tf.constant(DOUBTFUL))["translation"]
+    assert [text.decode() for text in texts.numpy()] == translator.translate(DOUBTFUL, **settings)
 
 
 def test_the_command_draws_what_python_draws(run, translator):

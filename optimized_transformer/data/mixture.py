@@ -24,7 +24,7 @@ class Mixture:
         """Without `weights`, each corpus weighs as much as its target tokens."""
         first, *others = corpora = list(map(PreparedData.open, listed(folders)))
         for data in others:
-            first.languages.require_same_vocabulary(data.languages, first.folder, data.folder)
+            first.languages.require_same(data.languages, first.folder, data.folder)
         if len({data.manifest.fingerprint for data in corpora}) < len(corpora):
             raise UserError("the same data is given twice; give it once, with a larger weight")
         if weights is None:

@@ -78,6 +78,15 @@ class LanguagePair:
     def has_joint_vocabulary(self) -> bool:
         return self.source.all_pieces() == self.target.all_pieces()
 
+    def require_same(self, other: Self, mine: Path, theirs: Path) -> None:
+        """The direction too: a joint vocabulary is the same for both."""
+        self.require_same_vocabulary(other, mine, theirs)
+        if not self.is_between(other.source_language, other.target_language):
+            raise UserError(
+                f"{mine} is {self.source_language} to {self.target_language}, but {theirs} is "
+                f"{other.source_language} to {other.target_language}"
+            )
+
     def require_same_vocabulary(self, other: Self, mine: Path, theirs: Path) -> None:
         for side in ("source", "target"):
             if getattr(self, side) != getattr(other, side):

@@ -133,5 +133,5 @@ def open_ensemble(folders: Folders) -> list[Run]:
     """Runs that can translate together."""
     first, *others = runs = list(map(Run.open, listed(folders)))
     for run in others:
-        first.languages.require_same_vocabulary(run.languages, first.folder, run.folder)
+        first.languages.require_same(run.languages, first.folder, run.folder)
     return runs
