@@ -1,13 +1,13 @@
 """The recipe that `make tune` writes: each system's trials, of which the best on dev is used."""
 
 import json
-import tomllib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
 from experiments.systems import SYSTEMS
 from experiments.tables import Table
+from optimized_transformer.config import read_config
 from optimized_transformer.errors import UserError
 from optimized_transformer.store.files import atomic_file
 
@@ -27,10 +27,10 @@ Trials = Mapping[str, list[Trial]]
 def read_trials(path: Path) -> dict[str, list[Trial]]:
     if not path.exists():
         return {}
+    stored = read_config(path)
     try:
-        stored = tomllib.loads(path.read_text("utf-8-sig"))
         return {system: [Trial(**trial) for trial in own] for system, own in stored.items()}
-    except (ValueError, TypeError) as error:
+    except TypeError as error:
         raise UserError(f"{path} is not a recipe of make tune: {error}") from None
 
 

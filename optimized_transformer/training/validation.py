@@ -24,8 +24,12 @@ class Validator:
 
     def __init__(self, run: Run, data: Mixture):
         self.run, self.shares = run, data.shares
-        sets = (corpus.read_set("dev") for corpus in data.corpora)
-        self.sets = dict(zip(data.names(), sets, strict=True))
+        self.sets: dict[str, tuple[list[str], list[str]]] = {}
+        for name, corpus in zip(data.names(), data.corpora, strict=True):
+            sources, references = corpus.read_set("dev")
+            if run.languages.target.lowercases:
+                references = [reference.lower() for reference in references]
+            self.sets[name] = sources, references
         self.translator: Translator | None = None
         self.samples: list[tuple[str, str, str]] = []
         """A few (source, reference, translation) of the weights that were scored last."""
@@ -35,8 +39,6 @@ class Validator:
         translator, languages = self._translator_with(weights), self.run.languages
         each, self.samples = {}, []
         for name, (sources, references) in self.sets.items():
-            if languages.target.lowercases:
-                references = [reference.lower() for reference in references]
             hypotheses = translator.translate(sources, split=False)
             each[name] = scoring.score(hypotheses, [references], languages.target_language)
             self.samples += zip(sources[:_SAMPLES], references, hypotheses, strict=False)
