@@ -11,10 +11,17 @@ import tensorflow as tf
 from optimized_transformer.config import DecodingSettings
 from optimized_transformer.cores import MAX_WORKERS, core_count
 from optimized_transformer.ops.products import Products, using_products
-from optimized_transformer.translation.ids import Models, force_ids, loss_ids, search_ids
+from optimized_transformer.translation.ids import (
+    Models,
+    attention_ids,
+    force_ids,
+    loss_ids,
+    search_ids,
+)
 from optimized_transformer.translation.int8 import int8_products
 
 Rows = Sequence[Sequence[int]]
+Reader = Callable[[Models, tf.Tensor, tf.Tensor], tf.Tensor]
 IDS_SPEC = tf.TensorSpec([None, None], tf.int32)
 _SEED_SPEC = tf.TensorSpec([], tf.int32)
 _OUTSIDE_THE_GRAPH = {"batch_size": 1, "text_rules": True, "seed": 0}
@@ -52,14 +59,7 @@ class Engine:
     def __init__(self, models: Models):
         self.models = models
         self._searches: dict[tuple[DecodingSettings, int], Any] = {}
-
-    @functools.cached_property
-    def _force(self) -> Any:
-        return _traced(lambda source, target: force_ids(self.models, source, target), IDS_SPEC)
-
-    @functools.cached_property
-    def _loss(self) -> Any:
-        return _traced(lambda source, target: loss_ids(self.models, source, target), IDS_SPEC)
+        self._readers: dict[Reader, Any] = {}
 
     @functools.cached_property
     def _int8(self) -> Products:
@@ -107,23 +107,25 @@ class Engine:
 
     def attention(self, sources: Rows, targets: Rows, batch_size: int) -> list[np.ndarray]:
         """For each pair, [target tokens, source tokens]."""
-        force = self._force
-        padded = self._read(lambda *batch: force(*batch)[1], sources, targets, batch_size)
+        padded = self._read(attention_ids, sources, targets, batch_size)
         triples = zip(padded, sources, targets, strict=True)
         return [weights[: len(target), : len(source)] for weights, source, target in triples]
 
     def log_probabilities(self, sources: Rows, targets: Rows, batch_size: int) -> list[float]:
-        force = self._force
-        totals = self._read(lambda *batch: force(*batch)[0], sources, targets, batch_size)
-        return list(map(float, totals))
+        return list(map(float, self._read(force_ids, sources, targets, batch_size)))
 
     def losses(self, sources: Rows, targets: Rows, batch_size: int) -> list[float]:
-        return list(map(float, self._read(self._loss, sources, targets, batch_size)))
+        return list(map(float, self._read(loss_ids, sources, targets, batch_size)))
 
     def _read(
-        self, function: Callable[..., tf.Tensor], sources: Rows, targets: Rows, batch_size: int
+        self, reader: Reader, sources: Rows, targets: Rows, batch_size: int
     ) -> list[np.ndarray]:
-        """Each pair's row of `function`, which takes a batch of both sides."""
+        """Each pair's row of what `reader` makes of a batch."""
+        if reader not in self._readers:
+            self._readers[reader] = _traced(
+                lambda source, target: reader(self.models, source, target), IDS_SPEC
+            )
+        function = self._readers[reader]
 
         def read_batch(indices: list[int]) -> list[np.ndarray]:
             source = pad([sources[i] for i in indices], self.models[0].source.pad)

@@ -89,12 +89,8 @@ def search_ids(
 
 
 @traced_for("graph")
-def force_ids(models: Models, source: Tensor, target: Tensor) -> tuple[Tensor, Tensor | None]:
-    """Reads a given translation.
-
-    Returns its log-probability [batch] as the search would count it, and the attention,
-    averaged over heads and models: [batch, target length, source length].
-    """
+def force_ids(models: Models, source: Tensor, target: Tensor) -> Tensor:
+    """The log-probability [batch] of a given translation, as the search would count it."""
     symbols = models[0].target
     is_first = tf.broadcast_to(tf.range(tf.shape(target)[1]) == 0, tf.shape(target))
     bans = [symbol_ban(tf.reshape(is_first, [-1]), symbols)]
@@ -102,27 +98,35 @@ def force_ids(models: Models, source: Tensor, target: Tensor) -> tuple[Tensor, T
         each = count_slots(target[..., None], symbols)  # [batch, length, slots]
         owed = count_slots(source, models[0].source)[:, None] - tf.cumsum(each, 1, exclusive=True)
         bans.append(slot_ban(merge_leading(owed), symbols))
-    logits, attentions = zip(*(_read(model, source, target) for model in models), strict=True)
-    p = _mean_probabilities(models, [apply_bans(own, bans) for own in logits])
+    logits = [apply_bans(_logits(model, source, target), bans) for model in models]
+    p = _mean_probabilities(models, logits)
     gold = tf.reshape(tf.gather(p, tf.reshape(target, [-1]), batch_dims=1), tf.shape(target))
-    total = tf.reduce_sum(tf.where(target == symbols.pad, 0.0, tf.math.log(gold)), axis=1)
-    maps = [tf.reduce_mean(one, axis=1) for one in attentions if one is not None]
-    return total, _mean(maps) if maps else None
+    return tf.reduce_sum(tf.where(target == symbols.pad, 0.0, tf.math.log(gold)), axis=1)
+
+
+@traced_for("graph")
+def attention_ids(models: Models, source: Tensor, target: Tensor) -> Tensor:
+    """[batch, target length, source length], as a mean over heads and the models that attend."""
+    maps = (_read(model, source, target)[1] for model in models)
+    return _mean([tf.reduce_mean(one, axis=1) for one in maps if one is not None])
 
 
 @traced_for("graph")
 def loss_ids(models: Models, source: Tensor, target: Tensor) -> Tensor:
     """The Fenchel-Young loss of each pair [batch], as a mean over its tokens and the models."""
     labels, is_real = tf.reshape(target, [-1]), tf.cast(target != models[0].target.pad, tf.float32)
-    losses = [loss_terms(labels, _read(m, source, target)[0], m.alpha, 0.0).loss for m in models]
+    losses = [loss_terms(labels, _logits(m, source, target), m.alpha, 0.0).loss for m in models]
     by_token = tf.reshape(_mean(losses), tf.shape(target))
     return tf.reduce_sum(by_token * is_real, axis=1) / tf.reduce_sum(is_real, axis=1)
 
 
 def _read(model: TranslationModel, source: Tensor, target: Tensor) -> tuple[Tensor, Tensor | None]:
-    """The logits [batch * length, vocabulary] of a given translation, and the attention."""
-    hidden, attention = model.decode_sequence(model.encode(source), model.decoder_inputs(target))
-    return model.project(merge_leading(hidden)), attention
+    return model.decode_sequence(model.encode(source), model.decoder_inputs(target))
+
+
+def _logits(model: TranslationModel, source: Tensor, target: Tensor) -> Tensor:
+    """[batch * length, vocabulary]"""
+    return model.project(merge_leading(_read(model, source, target)[0]))
 
 
 def _likeliest(models: Models, logits: list[Tensor], count: int) -> tuple[Tensor, Tensor]:

@@ -116,7 +116,7 @@ def test_cached_search_agrees_with_teacher_forcing(model):
     settings = DecodingSettings(beam_size=3, prune=0, max_output_ratio=0.5, max_output_extra=4)
     beams = compiled(lambda ids: search_ids([model], ids, settings, 3), "graph")(SOURCE)
     tokens = ops.convert_to_numpy(beams.tokens).reshape(6, -1)
-    totals, _ = force_ids([model], np.repeat(SOURCE, 3, axis=0), tokens)
+    totals = force_ids([model], np.repeat(SOURCE, 3, axis=0), tokens)
     expected = numpy(totals / length_penalty((tokens != 0).sum(1), 1.0))
     assert np.isfinite(expected).all()
     assert_allclose(numpy(beams.scores).ravel(), expected, atol=1e-4)
