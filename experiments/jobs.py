@@ -67,6 +67,9 @@ class Job(pydantic.BaseModel):
     def result(self, stage: str) -> Path:
         return self.folder / ("outputs" if stage == "train" else f"{stage}.json")
 
+    def is_done(self, stage: str) -> bool:
+        return self._counts(self.result(stage))
+
     def store(self, folder: Path, stages: Sequence[str]) -> None:
         """Copies all that a report reads to `folder`."""
         shutil.rmtree(folder, ignore_errors=True)
@@ -76,9 +79,15 @@ class Job(pydantic.BaseModel):
 
     def is_stored(self, folder: Path, stages: Sequence[str]) -> bool:
         """Whether `folder` has the results of this very job, whose run may be long gone."""
-        if not all((folder / f"{name}.json").exists() for name in ("training", *stages)):
+        if not all(self._counts(folder / f"{name}.json") for name in ("training", *stages)):
             return False
         return json.loads((folder / "training.json").read_bytes()).get("run") == self.folder.name
+
+    def _counts(self, result: Path) -> bool:
+        """Only the search's record holds scores, which another tokeniser must make again."""
+        if result.name == "search.json" and result.exists():
+            return bool(json.loads(result.read_bytes()).get("tokenize") == self.tokenize)
+        return result.exists()
 
 
 def run_stage(stage: str, jobs: Sequence[Job], parallel: int) -> None:
@@ -111,7 +120,7 @@ def run_stage(stage: str, jobs: Sequence[Job], parallel: int) -> None:
     for job in jobs:
         job.work.mkdir(parents=True, exist_ok=True)
     with ThreadPoolExecutor(parallel) as pool:
-        list(pool.map(run, [job for job in jobs if not job.result(stage).exists()]))
+        list(pool.map(run, [job for job in jobs if not job.is_done(stage)]))
 
 
 def train_and_translate(job: Job) -> None:

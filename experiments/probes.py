@@ -34,7 +34,8 @@ def probe_run(folder: Path, data: PreparedData, tokenize: str | None) -> dict[st
         scores = scoring.score(texts, [references], data.languages.target_language, False, tokenize)
         kept = {metric: scores[metric] for metric in ("bleu", "length_ratio")}
         beams.append({"beam": beam, "seconds": seconds} | kept)
-    return {"set": name, "beams": beams} | _supports(translator, sources, references)
+    record = {"set": name, "tokenize": tokenize, "beams": beams}
+    return record | _supports(translator, sources, references)
 
 
 def _supports(translator: Any, sources: list[str], references: list[str]) -> dict[str, float]:

@@ -157,7 +157,7 @@ class Study:
         )
 
     def train(self, data: PreparedData, jobs: Sequence[Job]) -> None:
-        waiting = [job for job in jobs if not job.result("train").exists()]
+        waiting = [job for job in jobs if not job.is_done("train")]
         logger.info(
             "%s pairs, size %s. %d runs are left: expect roughly %s on %s.",
             *(f"{data.manifest.kept:,}", self.size(data), len(waiting)),

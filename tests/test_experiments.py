@@ -18,7 +18,7 @@ from experiments import wmt17
 from experiments.benchmarks import peers
 from experiments.code_digest import PACKAGE, code_digest
 from experiments.downloads import download
-from experiments.jobs import Job
+from experiments.jobs import Job, write_json
 from experiments.systems import REPRODUCED, SYSTEMS
 from experiments.tables import Table
 from experiments.tuning import read_trials
@@ -170,6 +170,23 @@ def test_a_job_is_named_by_the_users_code_too(data, file, tmp_path):
     own = {"model.source_positions": "Mine"}
     assert folder("X = 1", own) == folder("X = 1  # One.", own) != folder("X = 2", own)
     assert folder("X = 1", {}) == folder("X = 2", {})
+
+
+def test_another_tokeniser_repeats_the_search_but_not_the_training(data, tmp_path):
+    def job(tokenize):
+        settings = toys.settings("transformer")
+        return Job(
+            system="s", data=data.folder, work=tmp_path, settings=settings, tokenize=tokenize
+        )
+
+    first, second = job("none"), job(None)
+    first.result("train").mkdir(parents=True)
+    write_json(first.result("train") / "training.json", {"run": first.folder.name})
+    write_json(first.result("search"), {"tokenize": "none"})
+    first.store(tmp_path / "stored", ["search"])
+    assert first.is_done("search") and first.is_stored(tmp_path / "stored", ["search"])
+    assert not second.is_done("search") and not second.is_stored(tmp_path / "stored", ["search"])
+    assert second.is_done("train")
 
 
 def test_a_peer_gets_none_of_our_tuning(monkeypatch):
