@@ -27,6 +27,7 @@ from optimized_transformer.store.runs import Folders, Run
 from optimized_transformer.text.languages import code_of
 from optimized_transformer.training.defaults import fitted_settings, resumed_settings
 from optimized_transformer.training.planning import plan_run
+from optimized_transformer.training.scratch import keep_scratch_memory
 
 logger = logging.getLogger(__name__)
 
@@ -132,11 +133,12 @@ def train(
     else:
         chosen = fitted_settings(preset or "optimized", mixture, changes)
     if Run.exists(out):  # It refuses every change that matters by itself.
-        given = changes.keys() | presets.named_values(preset, size, chosen)
+        given = changes.keys() | presets.named_keys(preset, size)
         chosen = resumed_settings(Run.open(out).info.settings, chosen, given, bool(size))
     else:
         chosen.refuse_unread(changes)
     plan_run(mixture, out, chosen, parent)
+    keep_scratch_memory()
 
     from optimized_transformer.training.fitting import fit_run
 

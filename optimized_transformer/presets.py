@@ -28,6 +28,8 @@ PRESETS: dict[str, Changes] = {
 }
 
 _OF_A_PRESET = {f"model.{key}" for one in PRESETS.values() for key in one.get("model", ())}
+_DEPTH = {"model.encoder_layers", "model.decoder_layers"}
+_OF_A_SIZE = _DEPTH | {"model.width", "model.heads", "model.feed_forward_width"}
 
 # The training budget of a size is the same for every architecture.
 SIZES: dict[str, dict[str, Any]] = {
@@ -124,20 +126,18 @@ def fine_tuning_settings(
     return updated(parent, flatten({"training": gentle}) | dict(changes))
 
 
-def named_values(preset: str | None, size: str | None, settings: Settings) -> dict[str, Any]:
+def named_keys(preset: str | None, size: str | None) -> set[str]:
     """What these names, where given, say of a model. All else that they set is only a default."""
-    values: dict[str, Any] = {}
-    if preset:
-        own = preset_settings(preset, "tiny").flat()
-        values |= {key: own[key] for key in _OF_A_PRESET}
-    if size:
-        architecture = settings.model.architecture
-        system = preset or (architecture if architecture in PRESETS else "transformer")
-        values["model.width"] = preset_settings(system, size).model.width
-    return values
+    return (_OF_A_PRESET if preset else set()) | (_OF_A_SIZE if size else set())
 
 
 def require_model(settings: Settings, preset: str | None, size: str | None) -> None:
-    """Refuses a preset or size that does not describe the model in `settings`."""
-    if not named_values(preset, size, settings).items() <= settings.flat().items():
+    """Refuses a preset or size that does not describe the model in `settings`.
+
+    Depth is left out, since a run without a size takes that from its corpus.
+    """
+    architecture = settings.model.architecture
+    system = preset or (architecture if architecture in PRESETS else "transformer")
+    named, actual = preset_settings(system, size or "tiny").flat(), settings.flat()
+    if any(named[key] != actual[key] for key in named_keys(preset, size) - _DEPTH):
         raise UserError("--init-from brings its own model, which --preset and --size do not match")

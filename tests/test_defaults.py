@@ -44,6 +44,15 @@ def test_a_fitted_model_can_be_fine_tuned_by_its_presets_name(preset):
         require_model(settings, preset, "small")
 
 
+def test_a_size_is_more_than_a_width(data, run, tmp_path):
+    with pytest.raises(ValueError, match="do not match"):
+        require_model(preset_settings("best", "tiny", {"model.heads": 8}), "best", "tiny")
+    deep = fitted_settings("best", corpus_of(29_000, 450_000), {})
+    Run(tmp_path, run.info.model_copy(update={"settings": deep}), run.languages).save()
+    with pytest.raises(ValueError, match="model.encoder_layers was ., now 2"):
+        ot.train(data, tmp_path, preset="best", size="tiny")
+
+
 @pytest.mark.parametrize("size", [None, "tiny"])
 def test_a_run_keeps_the_defaults_that_it_began_with(data, run, tmp_path, monkeypatch, size):
     """As the first release began it: with a fixed budget, no packing, and a lower rate."""

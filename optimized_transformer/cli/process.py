@@ -14,6 +14,7 @@ from absl.logging import converter
 
 from optimized_transformer.cores import MAX_WORKERS, core_count
 from optimized_transformer.errors import UserError
+from optimized_transformer.training.scratch import keep_scratch_memory
 
 
 def configure_process() -> None:
@@ -22,8 +23,7 @@ def configure_process() -> None:
     os.environ["KERAS_BACKEND"] = "tensorflow"
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")  # XLA does not use it, and it prints.
-    # Keeps XLA's scratch memory between steps, instead of faulting it in again for each.
-    os.environ.setdefault("TF_CPU_ALLOCATOR_USE_BFC", "true")
+    keep_scratch_memory()
     os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
     use_compile_cache()
     # TensorFlow's import makes a million lasting objects, which each full collection visits.
