@@ -12,8 +12,6 @@ from optimized_transformer.translation.sampling import draw
 
 DRAWS = 20_000
 LIKELY = {3: 0.4, 70: 0.25, 71: 0.2, 129: 0.1, 5: 0.05}  # In three blocks, one of them short.
-# Words that the toy model never saw together leave it in doubt.
-DOUBTFUL = [" ".join(source[::2] * 3) for source, _ in toys.pairs(40, 5)]
 
 
 @pytest.mark.parametrize(
@@ -40,14 +38,14 @@ def test_tokens_are_drawn_as_often_as_they_should_be(settings, weights):
 
 
 def test_a_sample_follows_from_its_line_and_the_seed(translator):
-    samples = translator.translate(DOUBTFUL, sample=True)
-    assert translator.translate(DOUBTFUL[::-1], sample=True, batch_size=1) == samples[::-1]
-    assert translator.translate(DOUBTFUL[7:8], sample=True) == samples[7:8]
-    assert translator.translate(DOUBTFUL, sample=True, seed=2) != samples
+    samples = translator.translate(toys.DOUBTFUL, sample=True)
+    assert translator.translate(toys.DOUBTFUL[::-1], sample=True, batch_size=1) == samples[::-1]
+    assert translator.translate(toys.DOUBTFUL[7:8], sample=True) == samples[7:8]
+    assert translator.translate(toys.DOUBTFUL, sample=True, seed=2) != samples
 
 
 def test_a_sparse_model_never_leaves_its_support(translator):
-    engine, sources = translator.engine, translator.languages.source.encode(DOUBTFUL)
+    engine, sources = translator.engine, translator.languages.source.encode(toys.DOUBTFUL)
     drawn = engine.search(sources, DecodingSettings(sample=True, temperature=100))
     targets = [found.ids for (found,) in drawn]
     assert np.isfinite(engine.log_probabilities(sources, targets, 32)).all()
@@ -56,9 +54,9 @@ def test_a_sparse_model_never_leaves_its_support(translator):
 
 
 def test_n_best_gives_that_many_samples(translator):
-    results = translator.translate_detailed(DOUBTFUL, 8, sample=True)
+    results = translator.translate_detailed(toys.DOUBTFUL, 8, sample=True)
     assert all(len(result.n_best) == 8 for result in results)
-    assert [result.text for result in results] == translator.translate(DOUBTFUL, sample=True)
+    assert [result.text for result in results] == translator.translate(toys.DOUBTFUL, sample=True)
     assert any(len({text for text, _ in result.n_best}) > 1 for result in results)
 
 
@@ -73,11 +71,13 @@ def test_an_export_draws_what_python_draws(run, translator, tmp_path):
 
     settings = {"sample": True, "top_p": 0.9, "seed": 3}
     model = tf.saved_model.load(export(run, tmp_path, settings=settings, verbose=False))
-    texts = model.signatures["serving_default"](text=tf.constant(DOUBTFUL))["translation"]
-    assert [text.decode() for text in texts.numpy()] == translator.translate(DOUBTFUL, **settings)
+    texts = model.signatures["serving_default"](text=tf.constant(toys.DOUBTFUL))["translation"]
+    assert [text.decode() for text in texts.numpy()] == translator.translate(
+        toys.DOUBTFUL, **settings
+    )
 
 
 def test_the_command_draws_what_python_draws(run, translator):
     options = ["--model", run.folder, "--sample", "--set", "seed=7"]
-    printed = toys.cli("translate", *options, text="\n".join(DOUBTFUL)).stdout
-    assert printed.splitlines() == translator.translate(DOUBTFUL, sample=True, seed=7)
+    printed = toys.cli("translate", *options, text="\n".join(toys.DOUBTFUL)).stdout
+    assert printed.splitlines() == translator.translate(toys.DOUBTFUL, sample=True, seed=7)

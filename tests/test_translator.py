@@ -57,10 +57,12 @@ def test_int8_products_are_close_and_do_not_depend_on_other_rows():
 
 def test_int8_translates_alike(run, translator, monkeypatch):
     monkeypatch.setattr(int8, "_SMALLEST_MATRIX", 0)
-    rounded = list(Translator.load(run, precision="int8").stream(SOURCES[:8]))
-    exact = list(translator.stream(SOURCES[:8]))
-    assert [one.text for one in rounded] == [one.text for one in exact]
-    assert 0 < max(abs(a.score - b.score) for a, b in zip(rounded, exact, strict=True)) < 0.2
+    lines = [*SOURCES[:8], *toys.DOUBTFUL]  # A sure model scores exactly 0, however it rounds.
+    rounded = list(Translator.load(run, precision="int8").stream(lines))
+    exact = list(translator.stream(lines))
+    assert [one.text for one in rounded[:8]] == [one.text for one in exact[:8]]
+    gaps = [abs(a.score - b.score) for a, b in zip(rounded, exact, strict=True)]
+    assert max(gaps[:8]) < 0.2 and max(gaps) > 0
 
 
 def test_a_paragraph_is_split_and_joined(translator):

@@ -119,3 +119,7 @@ def logged(folder):
             for value in event.summary.value:
                 steps.setdefault(value.tag, []).append(event.step)
     return steps
+
+
+# Words that the toy model never saw together leave it in doubt.
+DOUBTFUL = [" ".join(source[::2] * 3) for source, _ in pairs(40, 5)]
