@@ -162,6 +162,7 @@ class TrainingSettings(Section):
     clip_norm: NonNegativeFloat = 1.0
     label_smoothing: Rate = 0.1
     sparse_label_smoothing: Rate = 0.0
+    consistency: Annotated[float, Field(ge=0, le=100)] = 0.0
     dense_start: Rate = 0.7
     precision: Literal[
         "auto", "float32", "bfloat16_products", "mixed_bfloat16", "mixed_float16"
@@ -256,6 +257,8 @@ class Settings(Section):
             note("the output is softmax", "model.sparse_output_scale", *sparse)
         elif not training.dense_start:
             note("the output never trains as softmax", "training.label_smoothing")
+        if not (model.dropout or model.attention_dropout or model.names_own_class()):
+            note("without dropout, two readings are alike", "training.consistency")
         if training.batch_sentences:
             note("training.batch_sentences is set", "training.batch_tokens")
         if not self.can_pack():

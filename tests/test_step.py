@@ -11,6 +11,8 @@ import tensorflow as tf
 import toys
 
 from optimized_transformer.data.batches import BatchStream
+from optimized_transformer.losses import fenchel_young_loss
+from optimized_transformer.ops import entmax
 from optimized_transformer.training import cluster
 from optimized_transformer.training.cluster import Cluster
 from optimized_transformer.training.fitting import build_trainer
@@ -55,6 +57,43 @@ def test_a_packed_batch_has_the_loss_and_gradients_of_its_pairs(data, preset, so
     assert_same_results(
         packed.compiled_gradients(*inputs(*rows)), plain.compiled_gradients(*inputs(*pairs))
     )
+
+
+@pytest.mark.parametrize("preset", ["transformer", "sparsemax"])
+def test_consistency_draws_each_reading_to_the_other(data, preset):
+    settings = toys.settings(preset, consistency=1.5, label_smoothing=0)
+    trainer = build_trainer(data.languages, settings, Cluster())
+    network, random = trainer.network, np.random.default_rng(0)
+    target = random.integers(0, 6, (7, 23), np.int32)  # Several chunks, with padding all over.
+    hidden = tf.constant(random.normal(size=(14, 23, settings.model.width)), tf.float32)
+    with tf.GradientTape(persistent=True) as tape:
+        tape.watch(hidden)
+        got, measures = trainer.objective(hidden, target, False, tf.constant(1.0))
+        logits = tf.reshape(network.project(hidden), (2, 7, 23, -1))
+        other = tf.stop_gradient(entmax(logits[::-1], alpha=network.alpha))
+        plain, apart = (
+            tf.reduce_sum(fenchel_young_loss(labels, logits, network.alpha) * (target > 0)) / 2
+            for labels in (np.stack([target, target]), other)
+        )
+        expected = plain + 1.5 * apart
+    np.testing.assert_allclose(measures.loss, plain, rtol=1e-5)
+    for source in (hidden, network.output_layer.table.value):
+        gradients = [tape.gradient(loss, source) for loss in (got, expected)]
+        np.testing.assert_allclose(*gradients, atol=1e-4)
+
+
+@pytest.mark.parametrize(("preset", "dropout"), [("best", 0), ("rnn", 0), ("best", 0.3)])
+def test_two_readings_differ_by_their_dropout_alone(data, preset, dropout):
+    results = []
+    for weight in (2, 0 if dropout == 0 else 4):
+        settings = toys.settings(preset, {"model.dropout": dropout}, consistency=weight)
+        trainer = build_trainer(data.languages, settings, Cluster())
+        batch = next(iter(BatchStream(data, settings).dataset()))
+        results.append(trainer.compiled_gradients(*inputs(*batch)))
+    if dropout:
+        assert np.abs(results[0][0][0] - results[1][0][0]).max() > 1e-3
+    else:
+        assert_same_results(*results)
 
 
 def waits(function, *arguments):

@@ -30,17 +30,21 @@ class Objective:
 
     def __init__(self, model: TranslationModel, settings: Settings):
         self.model, self.settings = model, settings
+        self.readings = 2 if settings.training.consistency else 1
 
     def __call__(
         self, hidden: tf.Tensor, target: tf.Tensor, dense: bool, scale: tf.Tensor
     ) -> tuple[tf.Tensor, OutputMeasures]:
         """The summed loss times `scale`, which has a gradient, and the summed measures.
 
-        `hidden` is [batch, length, width]. `dense` asks for the dense start's softmax loss.
+        `hidden` is [readings * batch, length, width], one reading of the batch after the other.
+        `dense` asks for the dense start's softmax loss.
         """
-        hidden = tf.reshape(hidden, (-1, hidden.shape[-1]))
+        width = hidden.shape[-1]
+        by_token = tf.transpose(tf.reshape(hidden, (self.readings, -1, width)), (1, 0, 2))
+        hidden = tf.reshape(by_token, (-1, width))  # A token's readings are neighbours.
         weights = self._output_weights(hidden)
-        labels = tf.reshape(target, (-1,))
+        labels = tf.reshape(tf.tile(tf.reshape(target, (-1, 1)), (1, self.readings)), (-1,))
         sums, gradients = self._by_chunks(tf.stop_gradient(hidden), labels, weights, dense, scale)
 
         @tf.custom_gradient
@@ -66,9 +70,20 @@ class Objective:
             measures = OutputMeasures(
                 loss, tf.cast(right, tf.float32), support, gold_in_support(labels, p)
             )
-            return (p - q) * factor, measures
+            return self._drawn_together(p - q) * factor, measures
 
         return terms(1.0, 1 / self.model.output_scale) if dense else terms(self.model.alpha, 1.0)
+
+    def _drawn_together(self, errors: tf.Tensor) -> tf.Tensor:
+        """Adds the gradient of a loss whose target is the token's other reading, held fixed.
+
+        That is p - p', which is the difference of their errors p - q for any normaliser.
+        """
+        if self.readings == 1:
+            return errors
+        twins = tf.reshape(errors, (-1, 2, errors.shape[-1]))
+        apart = tf.reshape(twins - tf.reverse(twins, [1]), tf.shape(errors))
+        return errors + self.settings.training.consistency * apart
 
     def _output_weights(self, hidden: tf.Tensor) -> list[tf.Variable]:
         """The weights that `project` reads. Only the tracing runs this: XLA drops it."""
@@ -89,7 +104,7 @@ class Objective:
         """The summed measures, and the scaled loss's gradients by `hidden` and by `weights`."""
         slots = tf.shape(labels)[0]
         chunks = -(-slots // _CHUNK_ROWS[present_target()])
-        rows = -(-slots // chunks)
+        rows = -(-slots // (chunks * self.readings)) * self.readings
         is_real = labels != self.model.target.pad
         if present_target() == "gpu":  # The padding is computed too, so that XLA knows the count.
             order, count = tf.range(slots), slots
@@ -106,7 +121,7 @@ class Objective:
         ) -> tuple[object, ...]:
             places = start + tf.range(rows)
             picks = tf.gather(order, places)
-            live = tf.cast(tf.gather(is_real, picks) & (places < count), tf.float32)
+            live = tf.cast(tf.gather(is_real, picks) & (places < count), tf.float32) / self.readings
             chunk = tf.gather(hidden, picks)  # [rows, width]
             with tf.GradientTape() as tape:
                 tape.watch(chunk)

@@ -138,11 +138,15 @@ class Trainer(keras.Model):
         return tf.where(is_finite, list(totals._replace(gradient_norm=norm, updates=1.0)), 0.0)
 
     def _read(self, source: tf.Tensor, target: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor | None]:
-        network = self.network
+        """The hidden states of every reading, and the attention of the first."""
+        network, rows = self.network, tf.shape(source)[0]
+        source, target = (tf.tile(ids, (self.objective.readings, 1)) for ids in (source, target))
         if self.packs:
-            return network.read_packed(source, target, training=True)
-        memory = network.encode(source, training=True)
-        return network.decode_sequence(memory, network.decoder_inputs(target), training=True)
+            hidden, attention = network.read_packed(source, target, training=True)
+        else:
+            memory, inputs = network.encode(source, training=True), network.decoder_inputs(target)
+            hidden, attention = network.decode_sequence(memory, inputs, training=True)
+        return hidden, None if attention is None else attention[:rows]
 
     def _summed_gradients(
         self, data: StepBatches, dense: bool, scale: tf.Tensor
