@@ -12,7 +12,6 @@ from experiments.study import Study, add_report_options, build_parser
 from experiments.systems import ABLATIONS, SYSTEMS
 from experiments.tables import Table, write_report
 from optimized_transformer.cli import run_program
-from optimized_transformer.evaluation import scoring
 
 _LENGTH_SYSTEMS = ("transformer", "optimized")
 
@@ -68,7 +67,7 @@ def _write_length_report(study: Study, results: Results, command: str) -> None:
         row = {"source tokens": f"{low + 1} to {high}", "sentences": str(sum(inside))}
         for name, lines in hypotheses.items():
             picked = [list(itertools.compress(side, inside)) for side in (lines, references)]
-            scores = scoring.score(picked[0], picked[1:], results.language, False, results.tokenize)
+            scores = results.score(*picked)
             row |= {
                 f"{SYSTEMS[name].label}: {label}": f"{scores[metric]:.2f}"
                 for metric, label in (

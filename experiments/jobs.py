@@ -45,7 +45,6 @@ class Job(pydantic.BaseModel):
     settings: Settings
     modules: list[Path] = []
     """The files that register the user's own classes."""
-    tokenize: str | None = None
 
     @property
     def name(self) -> str:
@@ -67,9 +66,6 @@ class Job(pydantic.BaseModel):
     def result(self, stage: str) -> Path:
         return self.folder / ("outputs" if stage == "train" else f"{stage}.json")
 
-    def is_done(self, stage: str) -> bool:
-        return self._counts(self.result(stage))
-
     def store(self, folder: Path, stages: Sequence[str]) -> None:
         """Copies all that a report reads to `folder`."""
         shutil.rmtree(folder, ignore_errors=True)
@@ -79,15 +75,9 @@ class Job(pydantic.BaseModel):
 
     def is_stored(self, folder: Path, stages: Sequence[str]) -> bool:
         """Whether `folder` has the results of this very job, whose run may be long gone."""
-        if not all(self._counts(folder / f"{name}.json") for name in ("training", *stages)):
+        if not all((folder / f"{name}.json").exists() for name in ("training", *stages)):
             return False
         return json.loads((folder / "training.json").read_bytes()).get("run") == self.folder.name
-
-    def _counts(self, result: Path) -> bool:
-        """Only the search's record holds scores, which another tokeniser must make again."""
-        if result.name == "search.json" and result.exists():
-            return bool(json.loads(result.read_bytes()).get("tokenize") == self.tokenize)
-        return result.exists()
 
 
 def run_stage(stage: str, jobs: Sequence[Job], parallel: int) -> None:
@@ -120,7 +110,7 @@ def run_stage(stage: str, jobs: Sequence[Job], parallel: int) -> None:
     for job in jobs:
         job.work.mkdir(parents=True, exist_ok=True)
     with ThreadPoolExecutor(parallel) as pool:
-        list(pool.map(run, [job for job in jobs if not job.is_done(stage)]))
+        list(pool.map(run, [job for job in jobs if not job.result(stage).exists()]))
 
 
 def train_and_translate(job: Job) -> None:
@@ -177,9 +167,7 @@ def measure_speed(job: Job) -> None:
 
 
 def measure_search(job: Job) -> None:
-    write_json(
-        job.result("search"), probe_run(job.folder, PreparedData.open(job.data), job.tokenize)
-    )
+    write_json(job.result("search"), probe_run(job.folder, PreparedData.open(job.data)))
 
 
 def take_steps(trainer: Any, steps: Iterable[Any]) -> float:

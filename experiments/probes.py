@@ -8,7 +8,6 @@ import numpy as np
 
 import optimized_transformer as ot
 from optimized_transformer.data.prepared import PreparedData
-from optimized_transformer.evaluation import scoring
 
 BEAMS = (1, 2, 5, 10, 20, 50, 100)
 # Pruning and the length penalty both hide what the model's own probabilities prefer.
@@ -21,7 +20,7 @@ _BARE_SEARCH: dict[str, Any] = {
 _ROWS = 50
 
 
-def probe_run(folder: Path, data: PreparedData, tokenize: str | None) -> dict[str, Any]:
+def probe_run(folder: Path, data: PreparedData) -> dict[str, Any]:
     """On the first test set."""
     name = min(data.manifest.sets.keys() - {"dev"})
     sources, references = data.read_set(name)
@@ -31,11 +30,8 @@ def probe_run(folder: Path, data: PreparedData, tokenize: str | None) -> dict[st
         started = time.perf_counter()
         texts = translator.translate(sources, beam_size=beam)
         seconds = time.perf_counter() - started
-        scores = scoring.score(texts, [references], data.languages.target_language, False, tokenize)
-        kept = {metric: scores[metric] for metric in ("bleu", "length_ratio")}
-        beams.append({"beam": beam, "seconds": seconds} | kept)
-    record = {"set": name, "tokenize": tokenize, "beams": beams}
-    return record | _supports(translator, sources, references)
+        beams.append({"beam": beam, "seconds": seconds, "translations": texts})
+    return {"set": name, "beams": beams} | _supports(translator, sources, references)
 
 
 def _supports(translator: Any, sources: list[str], references: list[str]) -> dict[str, float]:

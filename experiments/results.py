@@ -41,9 +41,11 @@ class Results:
     def references(self, *sets: str) -> list[str]:
         return [line for name in sets for line in self.data.read_set(name)[1]]
 
+    def score(self, hypotheses: Sequence[str], references: Sequence[str]) -> dict[str, Any]:
+        return scoring.score(hypotheses, [references], self.language, tokenize=self.tokenize)
+
     def _scores(self, run: Path, name: str) -> dict[str, Any]:
-        texts = self.hypotheses(run, name), [self.references(name)]
-        return scoring.score(*texts, self.language, tokenize=self.tokenize)
+        return self.score(self.hypotheses(run, name), self.references(name))
 
     def by_seed(self, system: str, metric: str = "bleu", sets: Sequence[str] = ()) -> list[float]:
         """The mean over the test sets, for each seed."""

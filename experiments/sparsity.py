@@ -13,7 +13,7 @@ from experiments.tables import Table
 
 def sparsity_parts(results: Results, folder: Path) -> list[Table | str]:
     records = {
-        system: [results.record(system, "search", index) for index in range(len(runs))]
+        system: [_scored(results, system, index) for index in range(len(runs))]
         for system, runs in results.runs.items()
         if system in GRID and (runs[0] / "search.json").exists()
     }
@@ -24,6 +24,13 @@ def sparsity_parts(results: Results, folder: Path) -> list[Table | str]:
     }
     figures.lines(curves, "Beam size", "BLEU", folder / "beams.png")
     return [_supports(records), _beams(records), "![BLEU by beam size](beams.png)"]
+
+
+def _scored(results: Results, system: str, seed_index: int) -> dict[str, Any]:
+    record = results.record(system, "search", seed_index)
+    references = results.references(record["set"])
+    beams = [one | results.score(one["translations"], references) for one in record["beams"]]
+    return record | {"beams": beams}
 
 
 def _by_beam(records: list[dict[str, Any]], name: str) -> list[float]:

@@ -153,11 +153,10 @@ class Study:
             work=self.arguments.root / "runs" / "experiments" / self.name,
             settings=SYSTEMS[system].settings(self.size(data), changes),
             modules=self.modules,
-            tokenize=self.arguments.tokenize,
         )
 
     def train(self, data: PreparedData, jobs: Sequence[Job]) -> None:
-        waiting = [job for job in jobs if not job.is_done("train")]
+        waiting = [job for job in jobs if not job.result("train").exists()]
         logger.info(
             "%s pairs, size %s. %d runs are left: expect roughly %s on %s.",
             *(f"{data.manifest.kept:,}", self.size(data), len(waiting)),

@@ -18,7 +18,9 @@ from experiments import wmt17
 from experiments.benchmarks import peers
 from experiments.code_digest import PACKAGE, code_digest
 from experiments.downloads import download
-from experiments.jobs import Job, write_json
+from experiments.jobs import Job, measure_search, write_json
+from experiments.results import Results
+from experiments.sparsity import sparsity_parts
 from experiments.systems import REPRODUCED, SYSTEMS
 from experiments.tables import Table
 from experiments.tuning import read_trials
@@ -172,21 +174,20 @@ def test_a_job_is_named_by_the_users_code_too(data, file, tmp_path):
     assert folder("X = 1", {}) == folder("X = 2", {})
 
 
-def test_another_tokeniser_repeats_the_search_but_not_the_training(data, tmp_path):
-    def job(tokenize):
-        settings = toys.settings("transformer")
-        return Job(
-            system="s", data=data.folder, work=tmp_path, settings=settings, tokenize=tokenize
-        )
+def test_stored_beams_are_scored_with_the_reports_tokeniser(data, run, tmp_path):
+    job = Job(system="optimized", data=data.folder, work=tmp_path, settings=run.info.settings)
+    shutil.copytree(run.folder, job.folder)
+    measure_search(job)
+    record = json.loads(job.result("search").read_bytes())
+    for beam in record["beams"]:
+        beam["translations"] = [line.replace(".", " .") for line in beam["translations"]]
+    write_json(job.result("search"), record)
 
-    first, second = job("none"), job(None)
-    first.result("train").mkdir(parents=True)
-    write_json(first.result("train") / "training.json", {"run": first.folder.name})
-    write_json(first.result("search"), {"tokenize": "none"})
-    first.store(tmp_path / "stored", ["search"])
-    assert first.is_done("search") and first.is_stored(tmp_path / "stored", ["search"])
-    assert not second.is_done("search") and not second.is_stored(tmp_path / "stored", ["search"])
-    assert second.is_done("train")
+    def bleu(tokenize):
+        results = Results(data, {"optimized": [job.folder]}, tokenize)
+        return float(sparsity_parts(results, tmp_path)[1].rows[0]["beam 5"])
+
+    assert bleu(None) > 90 and bleu("none") < 80
 
 
 def test_a_peer_gets_none_of_our_tuning(monkeypatch):
