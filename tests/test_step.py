@@ -82,18 +82,20 @@ def test_consistency_draws_each_reading_to_the_other(data, preset):
         np.testing.assert_allclose(*gradients, atol=1e-4)
 
 
-@pytest.mark.parametrize(("preset", "dropout"), [("best", 0), ("rnn", 0), ("best", 0.3)])
-def test_two_readings_differ_by_their_dropout_alone(data, preset, dropout):
-    results = []
-    for weight in (2, 0 if dropout == 0 else 4):
-        settings = toys.settings(preset, {"model.dropout": dropout}, consistency=weight)
-        trainer = build_trainer(data.languages, settings, Cluster())
-        batch = next(iter(BatchStream(data, settings).dataset()))
-        results.append(trainer.compiled_gradients(*inputs(*batch)))
-    if dropout:
-        assert np.abs(results[0][0][0] - results[1][0][0]).max() > 1e-3
-    else:
-        assert_same_results(*results)
+def with_consistency(data, preset, dropout, weight):
+    settings = toys.settings(preset, {"model.dropout": dropout}, consistency=weight)
+    batch = next(iter(BatchStream(data, settings).dataset()))
+    return build_trainer(data.languages, settings, Cluster()).compiled_gradients(*inputs(*batch))
+
+
+@pytest.mark.parametrize("preset", ["best", "rnn"])
+def test_without_dropout_two_readings_are_as_one(data, preset):
+    assert_same_results(*(with_consistency(data, preset, 0, weight) for weight in (2, 0)))
+
+
+def test_each_reading_has_its_own_dropout(data):
+    weak, strong = (with_consistency(data, "best", 0.3, weight)[0][0] for weight in (2, 4))
+    assert np.abs(weak - strong).max() > 1e-3
 
 
 def waits(function, *arguments):

@@ -32,19 +32,21 @@ class Objective:
         self.model, self.settings = model, settings
         self.readings = 2 if settings.training.consistency else 1
 
+    def for_each_reading(self, ids: tf.Tensor) -> tf.Tensor:
+        """[batch, length] -> [readings * batch, length]: the rows whose states `__call__` takes."""
+        return tf.tile(ids, (self.readings, 1))
+
     def __call__(
         self, hidden: tf.Tensor, target: tf.Tensor, dense: bool, scale: tf.Tensor
     ) -> tuple[tf.Tensor, OutputMeasures]:
         """The summed loss times `scale`, which has a gradient, and the summed measures.
 
-        `hidden` is [readings * batch, length, width], one reading of the batch after the other.
+        `hidden` is [readings * batch, length, width], and `target` is [batch, length].
         `dense` asks for the dense start's softmax loss.
         """
-        width = hidden.shape[-1]
-        by_token = tf.transpose(tf.reshape(hidden, (self.readings, -1, width)), (1, 0, 2))
-        hidden = tf.reshape(by_token, (-1, width))  # A token's readings are neighbours.
+        hidden = self._by_token(hidden)
         weights = self._output_weights(hidden)
-        labels = tf.reshape(tf.tile(tf.reshape(target, (-1, 1)), (1, self.readings)), (-1,))
+        labels = self._by_token(self.for_each_reading(target)[..., None])[:, 0]
         sums, gradients = self._by_chunks(tf.stop_gradient(hidden), labels, weights, dense, scale)
 
         @tf.custom_gradient
@@ -73,6 +75,12 @@ class Objective:
             return self._drawn_together(p - q) * factor, measures
 
         return terms(1.0, 1 / self.model.output_scale) if dense else terms(self.model.alpha, 1.0)
+
+    def _by_token(self, values: tf.Tensor) -> tf.Tensor:
+        """[readings * batch, length, width] -> [rows, width], a token's readings as neighbours."""
+        width = values.shape[-1]
+        by_reading = tf.reshape(values, (self.readings, -1, width))
+        return tf.reshape(tf.transpose(by_reading, (1, 0, 2)), (-1, width))
 
     def _drawn_together(self, errors: tf.Tensor) -> tf.Tensor:
         """Adds the gradient of a loss whose target is the token's other reading, held fixed.

@@ -140,7 +140,7 @@ class Trainer(keras.Model):
     def _read(self, source: tf.Tensor, target: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor | None]:
         """The hidden states of every reading, and the attention of the first."""
         network, rows = self.network, tf.shape(source)[0]
-        source, target = (tf.tile(ids, (self.objective.readings, 1)) for ids in (source, target))
+        source, target = map(self.objective.for_each_reading, (source, target))
         if self.packs:
             hidden, attention = network.read_packed(source, target, training=True)
         else:
