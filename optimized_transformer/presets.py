@@ -29,7 +29,6 @@ PRESETS: dict[str, Changes] = {
 
 _OF_A_PRESET = {f"model.{key}" for one in PRESETS.values() for key in one.get("model", ())}
 _DEPTH = {"model.encoder_layers", "model.decoder_layers"}
-_OF_A_SIZE = _DEPTH | {"model.width", "model.heads", "model.feed_forward_width"}
 
 # The training budget of a size is the same for every architecture.
 SIZES: dict[str, dict[str, Any]] = {
@@ -94,6 +93,7 @@ _SHAPES["best"] = {
     }
     for size, shape in _SHAPES["transformer"].items()
 }
+_OF_A_SIZE = {f"model.{key}" for key in _SHAPES["transformer"]["tiny"]["model"] if key != "dropout"}
 
 
 def preset_settings(preset: str, size: str, changes: Mapping[str, Any] | None = None) -> Settings:

@@ -47,10 +47,17 @@ def test_a_fitted_model_can_be_fine_tuned_by_its_presets_name(preset):
 def test_a_size_is_more_than_a_width(data, run, tmp_path):
     with pytest.raises(ValueError, match="do not match"):
         require_model(preset_settings("best", "tiny", {"model.heads": 8}), "best", "tiny")
+    with pytest.raises(ValueError, match="do not match"):
+        require_model(preset_settings("rnn", "tiny", {"model.embedding_width": 64}), "rnn", "tiny")
     deep = fitted_settings("best", corpus_of(29_000, 450_000), {})
     Run(tmp_path, run.info.model_copy(update={"settings": deep}), run.languages).save()
     with pytest.raises(ValueError, match="model.encoder_layers was ., now 2"):
         ot.train(data, tmp_path, preset="best", size="tiny")
+
+
+def test_consistency_without_dropout_is_refused(data, tmp_path):
+    with pytest.raises(ValueError, match="consistency has no effect"):
+        ot.train(data, tmp_path, settings={"training.consistency": 2, "model.dropout": 0})
 
 
 @pytest.mark.parametrize("size", [None, "tiny"])
