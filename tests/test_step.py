@@ -13,7 +13,7 @@ import toys
 from optimized_transformer.data.batches import BatchStream
 from optimized_transformer.losses import fenchel_young_loss
 from optimized_transformer.ops import entmax
-from optimized_transformer.training import cluster
+from optimized_transformer.training import bfloat16, cluster
 from optimized_transformer.training.cluster import Cluster
 from optimized_transformer.training.fitting import build_trainer
 from optimized_transformer.training.totals import Totals
@@ -207,3 +207,25 @@ def test_auto_rounds_the_inputs_of_products_where_the_cpu_has_bfloat16(data, pre
     assert tf.norm(errors) > 1e-4 * whole
     for error, part in zip(errors, exact, strict=True):
         assert error < 0.1 * tf.norm(part) + 1e-4 * whole
+
+
+@pytest.mark.parametrize(("width", "transposed"), [(5, False), (16, True), (37, True), (48, False)])
+def test_a_rounded_products_weight_gradient_has_no_transposed_product(width, transposed):
+    random = np.random.default_rng(0)
+    rows, weight, upstream = (  # Small whole numbers, which bfloat16 holds exactly.
+        tf.constant(random.integers(-3, 4, shape), tf.float32)
+        for shape in ((7, width), (width, width), (7, width))
+    )
+
+    @tf.function(jit_compile=True, autograph=False)
+    def gradient(rows, weight, upstream):
+        with tf.GradientTape() as tape:
+            tape.watch(weight)
+            outputs = bfloat16.bfloat16_product(weight, transposed, rows)
+        return tape.gradient(outputs, weight, upstream)
+
+    expected = rows.numpy().T @ upstream.numpy()
+    got = gradient(rows, weight, upstream)
+    np.testing.assert_array_equal(got, expected.T if transposed else expected)
+    program = gradient.experimental_get_compiler_ir(rows, weight, upstream)(stage="optimized_hlo")
+    assert re.findall(r"lhs_contracting_dims=\{(\d)\}", program) == ["1"]
