@@ -11,7 +11,7 @@ import statistics
 import subprocess
 import sys
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -80,14 +80,21 @@ class Job(pydantic.BaseModel):
         return json.loads((folder / "training.json").read_bytes()).get("run") == self.folder.name
 
 
-def run_stage(stage: str, jobs: Sequence[Job], parallel: int) -> None:
-    """Runs `parallel` jobs at a time, each on its own share of the cores."""
+def run_stage(
+    stage: str, jobs: Sequence[Job], parallel: int, finished: Callable[[Job], None] = lambda _: None
+) -> None:
+    """Runs `parallel` jobs at a time, each on its own share of the cores.
+
+    `finished` gets each job in turn, as soon as it and those before it are done.
+    """
     shares: queue.SimpleQueue[list[int]] = queue.SimpleQueue()
     for index in range(parallel):
         shares.put(usable_cores()[index::parallel])
 
-    def run(job: Job) -> None:
-        log = job.work / f"{job.name}.log"
+    def run(job: Job) -> Job:
+        if job.result(stage).exists():
+            return job
+        log = job.work / f"{job.folder.name}.log"
         share = shares.get()
         logger.info("%s: %s (log: %s)", job.name, stage, log)
         try:
@@ -106,11 +113,13 @@ def run_stage(stage: str, jobs: Sequence[Job], parallel: int) -> None:
         if status:
             last = log.read_text("utf-8").strip().rpartition("\n")[2]
             raise UserError(f"{job.name} stopped with status {status}: {last}")
+        return job
 
     for job in jobs:
         job.work.mkdir(parents=True, exist_ok=True)
     with ThreadPoolExecutor(parallel) as pool:
-        list(pool.map(run, [job for job in jobs if not job.result(stage).exists()]))
+        for job in pool.map(run, jobs):
+            finished(job)
 
 
 def train_and_translate(job: Job) -> None:

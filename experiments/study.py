@@ -155,7 +155,12 @@ class Study:
             modules=self.modules,
         )
 
-    def train(self, data: PreparedData, jobs: Sequence[Job]) -> None:
+    def train(
+        self,
+        data: PreparedData,
+        jobs: Sequence[Job],
+        finished: Callable[[Job], None] = lambda _: None,
+    ) -> None:
         waiting = [job for job in jobs if not job.result("train").exists()]
         logger.info(
             "%s pairs, size %s. %d runs are left: expect roughly %s on %s.",
@@ -163,7 +168,7 @@ class Study:
             _expected_time(waiting, data.languages.target.symbols.size),
             hardware.describe(),
         )
-        run_stage("train", jobs, self._parallel())
+        run_stage("train", jobs, self._parallel(), finished)
 
     def run(
         self,

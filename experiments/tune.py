@@ -22,20 +22,29 @@ def tune(argv: Sequence[str]) -> None:
         raise UserError(f"{min(fixed)} is what is tuned, so it cannot be set")
     systems = study.systems()
     data = study.prepare(systems)
+    path = study.tuning_path(data)
+    known = {trial.run: trial for own in read_trials(path).values() for trial in own}
     trials: dict[str, list[Trial]] = {system: [] for system in systems}
 
+    def record(job: Job) -> None:
+        trials[job.system].append(_trial(job))
+        write_trials(path, read_trials(path) | {job.system: trials[job.system]})
+
     def attempt(candidates: list[tuple[str, float, float]]) -> None:
-        jobs = [study.job(data, name, {RATE: rate, DROPOUT: p}) for name, rate, p in candidates]
-        study.train(data, jobs)
-        for job in jobs:
-            trials[job.system].append(_trial(job))
+        new = []
+        for system, rate, dropout in candidates:
+            job = study.job(data, system, {RATE: rate, DROPOUT: dropout})
+            if job.folder.name in known:
+                trials[system].append(known[job.folder.name])
+            else:
+                new.append(job)
+        study.train(data, new, record)
 
     # Three rates around the preset's own, and then two more dropouts at the best of them.
     size = study.size(data)
     own = {name: SYSTEMS[name].settings(size, {}).training.learning_rate for name in systems}
     attempt([(name, own[name] * by, _DROPOUTS[0]) for name in systems for by in _RATE_FACTORS])
     attempt([(name, max(trials[name]).rate, p) for name in systems for p in _DROPOUTS[1:]])
-    path = study.tuning_path(data)
     write_trials(path, read_trials(path) | trials)
     print(path)
 
@@ -43,7 +52,7 @@ def tune(argv: Sequence[str]) -> None:
 def _trial(job: Job) -> Trial:
     record = json.loads((job.result("train") / "training.json").read_bytes())
     rate, dropout = (record["settings"][key] for key in (RATE, DROPOUT))
-    return Trial(round(record["best"]["bleu"], 2), rate, dropout, record["step"])
+    return Trial(round(record["best"]["bleu"], 2), rate, dropout, record["step"], job.folder.name)
 
 
 if __name__ == "__main__":

@@ -19,6 +19,7 @@ class Trial(NamedTuple):
     rate: float
     dropout: float
     steps: int
+    run: str = ""  # The name of its job, which follows from the settings, the data and the code.
 
 
 Trials = Mapping[str, list[Trial]]
@@ -39,7 +40,10 @@ def write_trials(path: Path, trials: Trials) -> None:
     for system, own in trials.items():
         lines += ["", f"{json.dumps(system, ensure_ascii=False)} = ["]
         for trial in sorted(own, reverse=True):
-            fields = ", ".join(f"{name} = {value}" for name, value in trial._asdict().items())
+            values = trial._asdict().items()
+            fields = ", ".join(
+                f"{name} = {json.dumps(x, ensure_ascii=False)}" for name, x in values
+            )
             lines.append(f"  {{ {fields} }},")
         lines.append("]")
     path.parent.mkdir(parents=True, exist_ok=True)

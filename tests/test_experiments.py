@@ -271,15 +271,20 @@ def test_tuned_settings_budgets_and_beams_reach_the_report(tmp_path):
     options += ["--test", "test", *toys.write_pairs(tmp_path, "test", toys.pairs(20, 9))]
     changes = toys.SMALL | {"training.steps": 60, "data.normalize": False, "data.slots": False}
     del changes["training.learning_rate"]
-    for name, *more in (["tune"], ["reproduce", "--shorter", "30", "--beams"]):
+
+    def make(name, *more):
         command = [sys.executable, "-m", f"experiments.{name}", *options, *more]
         subprocess.run([*command, *toys.set_flags(changes)], cwd=toys.ROOT, check=True)
+
+    make("tune")
+    make("reproduce", "--shorter", "30", "--beams")
 
     def table(name):
         with (tmp_path / f"runs/reports/custom/{name}.csv").open(encoding="utf-8") as file:
             return list(csv.DictReader(file))
 
-    trials = read_trials(tmp_path / "experiments/recipes/custom-tiny-tuned.toml")["sparsemax"]
+    recipe = tmp_path / "experiments/recipes/custom-tiny-tuned.toml"
+    trials = read_trials(recipe)["sparsemax"]
     assert len({(trial.rate, trial.dropout) for trial in trials}) == 5
     (used,) = table("tuning")
     assert (float(used["peak rate"]), float(used["dropout"])) == max(trials)[1:3]
@@ -287,3 +292,7 @@ def test_tuned_settings_budgets_and_beams_reach_the_report(tmp_path):
     assert len(list(tmp_path.glob("runs/experiments/custom/*/run.json"))) == 5 + 1
     assert 0 < float(table("supports")[0]["source attended to"].rstrip("%")) <= 100
     assert float(table("beams")[1]["beam 100"]) > 0
+
+    shutil.rmtree(tmp_path / "runs")
+    make("tune")
+    assert read_trials(recipe)["sparsemax"] == trials and not list(tmp_path.rglob("run.json"))
