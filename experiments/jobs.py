@@ -10,6 +10,7 @@ import shutil
 import statistics
 import subprocess
 import sys
+import threading
 import time
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -80,46 +81,51 @@ class Job(pydantic.BaseModel):
         return json.loads((folder / "training.json").read_bytes()).get("run") == self.folder.name
 
 
-def run_stage(
-    stage: str, jobs: Sequence[Job], parallel: int, finished: Callable[[Job], None] = lambda _: None
+Stages = Callable[[Job], list[str]]
+"""Names the measurements that follow a job's training."""
+
+
+def run_jobs(
+    jobs: Sequence[Job],
+    parallel: int,
+    stages: Stages = lambda _: [],
+    finished: Callable[[Job], None] = lambda _: None,
 ) -> None:
     """Runs `parallel` jobs at a time, each on its own share of the cores.
 
-    `finished` gets each job in turn, as soon as it and those before it are done.
+    `finished` gets each job as it ends, one at a time.
     """
     shares: queue.SimpleQueue[list[int]] = queue.SimpleQueue()
     for index in range(parallel):
         shares.put(usable_cores()[index::parallel])
+    turn = threading.Lock()
 
-    def run(job: Job) -> Job:
-        if job.result(stage).exists():
-            return job
-        log = job.work / f"{job.folder.name}.log"
+    def run(job: Job) -> None:
         share = shares.get()
-        logger.info("%s: %s (log: %s)", job.name, stage, log)
         try:
-            with log.open("a") as file:
-                command = [
-                    sys.executable,
-                    "-m",
-                    "experiments.jobs",
-                    stage,
-                    job.model_dump_json(),
-                    json.dumps(share),
-                ]
-                status = subprocess.run(command, stdout=file, stderr=file).returncode
+            for stage in ("train", *stages(job)):
+                if not job.result(stage).exists():
+                    _run_stage(stage, job, share)
         finally:
             shares.put(share)
-        if status:
-            last = log.read_text("utf-8").strip().rpartition("\n")[2]
-            raise UserError(f"{job.name} stopped with status {status}: {last}")
-        return job
-
-    for job in jobs:
-        job.work.mkdir(parents=True, exist_ok=True)
-    with ThreadPoolExecutor(parallel) as pool:
-        for job in pool.map(run, jobs):
+        with turn:
             finished(job)
+
+    with ThreadPoolExecutor(parallel) as pool:
+        list(pool.map(run, jobs))
+
+
+def _run_stage(stage: str, job: Job, cores: list[int]) -> None:
+    job.work.mkdir(parents=True, exist_ok=True)
+    log = job.work / f"{job.folder.name}.log"
+    logger.info("%s: %s (log: %s)", job.name, stage, log)
+    arguments = [stage, job.model_dump_json(), json.dumps(cores)]
+    with log.open("a") as file:
+        command = [sys.executable, "-m", "experiments.jobs", *arguments]
+        status = subprocess.run(command, stdout=file, stderr=file).returncode
+    if status:
+        last = log.read_text("utf-8").strip().rpartition("\n")[2]
+        raise UserError(f"{job.name} stopped with status {status}: {last}")
 
 
 def train_and_translate(job: Job) -> None:

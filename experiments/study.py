@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from experiments import hardware, wmt17
-from experiments.jobs import Job, run_stage
+from experiments.jobs import Job, Stages, run_jobs
 from experiments.results import Results
 from experiments.systems import REPRODUCED, SYSTEMS, add_system
 from experiments.tuning import read_trials, tuned_changes
@@ -159,7 +159,8 @@ class Study:
         self,
         data: PreparedData,
         jobs: Sequence[Job],
-        finished: Callable[[Job], None] = lambda _: None,
+        finished: Callable[[Job], None],
+        stages: Stages = lambda _: [],
     ) -> None:
         waiting = [job for job in jobs if not job.result("train").exists()]
         logger.info(
@@ -168,18 +169,18 @@ class Study:
             _expected_time(waiting, data.languages.target.symbols.size),
             hardware.describe(),
         )
-        run_stage("train", jobs, self._parallel(), finished)
+        run_jobs(jobs, self._parallel(), stages, finished)
 
     def run(
         self,
         data: PreparedData,
         seeds: Mapping[str, int],
-        stages: Callable[[Job], list[str]] = lambda _: [],
+        stages: Stages = lambda _: [],
         steps: int | None = None,
     ) -> Results:
         """Trains each system with seeds 1 to `seeds[system]`, and stores what a report reads.
 
-        `stages` names the measurements that follow a job's training. `steps` is another budget.
+        Each job is stored as it ends. `steps` is another budget.
         """
         budget = {"training.steps": steps} if steps else {}
         jobs = [
@@ -190,11 +191,7 @@ class Study:
         ]
         outputs = self.folder / "outputs" / (f"{steps}-steps" if steps else "")
         new = [job for job in jobs if not job.is_stored(outputs / job.name, stages(job))]
-        self.train(data, new)
-        for stage in ("speed", "search"):
-            run_stage(stage, [job for job in new if stage in stages(job)], self._parallel())
-        for job in new:
-            job.store(outputs / job.name, stages(job))
+        self.train(data, new, lambda job: job.store(outputs / job.name, stages(job)), stages)
         runs = {name: [outputs / j.name for j in jobs if j.system == name] for name in seeds}
         return Results(data, runs, self.arguments.tokenize)
 

@@ -18,7 +18,7 @@ from experiments.benchmarks.peers import call
 from experiments.benchmarks.quality import time_to_quality
 from experiments.benchmarks.report import row
 from experiments.benchmarks.training import compare_training
-from experiments.jobs import Job, run_stage, write_json
+from experiments.jobs import Job, run_jobs, write_json
 from experiments.systems import SYSTEMS
 from optimized_transformer.cli import run_program
 from optimized_transformer.cli.arguments import Parser
@@ -41,7 +41,7 @@ def _trained(*systems: str) -> list[Job]:
         Job(system=s, data=data, work=work, settings=SYSTEMS[s].settings("tiny", {}))
         for s in systems
     ]
-    run_stage("train", jobs, 1)
+    run_jobs(jobs, 1)
     return jobs
 
 
